@@ -27,7 +27,7 @@ setup: .venv/dev-ready .venv/model-ready
 .venv/demo-ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e .
-	$(BIN)/python -c "import ray, freshsweep.workers.template"
+	$(BIN)/python -c "import ray, freshsweep.workers.forked.template"
 	touch $@
 
 .venv/dev-ready: .venv/demo-ready requirements-dev.txt

@@ -22,10 +22,10 @@ import torch._dynamo
 from benchmarks import workloads
 from freshsweep.audit import contents
 from freshsweep.audit.auditor import Auditor
-from freshsweep.audit.meter import release_caches
-from freshsweep.units import parse_bytes
-from freshsweep.workers import farewell, warmup
-from freshsweep.workers.program import seed_generators
+from freshsweep.measure.meter import release_caches
+from freshsweep.model.units import parse_bytes
+from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked.program import seed_generators
 
 BUDGET_S = 0.25
 Figures = dict[str, list[Any]]
@@ -44,7 +44,7 @@ def no_page_map(*_: object) -> Any:
 
 def work(auditor: Auditor, mode: str) -> Figures:
     figures: Figures = defaultdict(list)
-    farewell.disown_exit_handlers()
+    exiting.disown_exit_handlers()
     if mode == "audited, no page map":
         contents._page_status = no_page_map
     timed(figures, "after_fork", auditor.after_fork)

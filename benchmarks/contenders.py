@@ -30,7 +30,7 @@ def freshsweep_run(workload, trials, folder, **keys):
     keys |= {"trials": trials, "dir": folder, "seed": 0}
     app(["run", target, *(f"{key}={value}" for key, value in keys.items())], standalone_mode=False)
 
-    from freshsweep.storage.sweeps import find_sweep
+    from freshsweep.storage.lookup import find_sweep
 
     stored = find_sweep(folder).study.trials
     assert [trial.state.name for trial in stored] == ["COMPLETE"] * trials
@@ -38,7 +38,7 @@ def freshsweep_run(workload, trials, folder, **keys):
 
 
 def ray_tune(workload, trials, folder, at_once=1, reuse=False):
-    from freshsweep.orchestrator import embedded
+    from freshsweep.orchestrator.pool.ray import embedded
 
     # Ray starts as it does for us: on loopback, asking nothing of anyone.
     scratch = embedded.make_scratch()

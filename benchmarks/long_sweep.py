@@ -14,7 +14,7 @@ import optuna
 import psutil
 
 import freshsweep
-from benchmarks.family import family, find
+from tests.support.family import family, find
 
 MIB = 1 << 20
 LOAD = """

@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from freshsweep import nvml
+from freshsweep.system import nvml
 
 WINDOWS = 4
 

@@ -20,12 +20,12 @@ import optuna
 import freshsweep
 from freshsweep.config import Settings
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.messages import Arrived
+from freshsweep.orchestrator.pool.ray.protocol import Arrived
+from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
 from freshsweep.orchestrator.run import Run, Work
-from freshsweep.orchestrator.sizing import MOST_SLOTS
-from freshsweep.protocol import Ended, Imported, Result
 from freshsweep.storage.locks import lock_for
 from freshsweep.views.live import LiveDisplay
+from freshsweep.wire.messages import Ended, Imported, Result
 
 
 class SimulatedPool(contextlib.AbstractContextManager):

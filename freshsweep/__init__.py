@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from freshsweep.api import optimize, run
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
-    from freshsweep.record import Finding, Memory, Profile, TrialRecord
-    from freshsweep.storage.stamps import records
+    from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
+    from freshsweep.storage.format import records
     from freshsweep.trials.context import attempt, current_trial, report, trial_dir
 
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Lightest first: a script that calls `report` loads nothing else.
-_HOMES = ("errors", "trials.context", "record", "config", "storage.stamps", "api")
+_HOMES = ("errors", "trials.context", "model.record", "config", "storage.format", "api")
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from freshsweep import nvml
+from freshsweep.system import nvml
 
 ROOT = Path(__file__).parent.parent
 MARK = "FRESHSWEEP_TEST_MARK"
@@ -76,7 +76,7 @@ class Cli:
 
     def records(self, sweep):
         """What `export` prints, read without the cost of a process."""
-        from freshsweep.storage.sweeps import find_sweep
+        from freshsweep.storage.lookup import find_sweep
         from freshsweep.views.export import to_json
 
         return json.loads(to_json(find_sweep(self.folder / sweep).read().records))
@@ -126,7 +126,7 @@ def cases(cli):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from benchmarks.postgres import Postgres
+    from tests.support.postgres import Postgres
 
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as server:
         yield server

@@ -1,1 +1,1 @@
-"""Inside a worker: memory meters, and the probes that find what a trial left behind."""
+"""Inside a worker: what a trial left behind."""

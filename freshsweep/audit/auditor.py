@@ -22,7 +22,7 @@ from freshsweep.audit.torch_flags import (
     InteropThreads,
     TorchFlags,
 )
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 
 _BEFORE_OBJECTS: tuple[Callable[[], Probe], ...] = (
     CudaContext,

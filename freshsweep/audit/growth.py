@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from freshsweep import nvml
 from freshsweep.audit.probe import Probe, Scope
-from freshsweep.record import Finding
-from freshsweep.units import format_bytes
+from freshsweep.model.record import Finding
+from freshsweep.model.units import format_bytes
+from freshsweep.system import nvml
 
 _MIB = 1 << 20
 _HOST_SLACK = 24 * _MIB

@@ -20,7 +20,7 @@ from freshsweep.audit.contents import Block, array_block, storage_block, storage
 from freshsweep.audit.graph import Graph
 from freshsweep.audit.names import class_name, is_a, plural
 from freshsweep.audit.probe import Scope
-from freshsweep.units import format_bytes
+from freshsweep.model.units import format_bytes
 
 _MOST_OBJECTS = {True: 20_000, False: 1_500}  # By whether the audit is exact.
 _ALWAYS = 300  # Objects that are followed even if time is up.

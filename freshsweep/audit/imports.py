@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from freshsweep.code import is_user_file
+from freshsweep.system.user_code import is_user_file
 
 
 class ImportHook:

@@ -18,7 +18,7 @@ from freshsweep.audit.names import is_a
 from freshsweep.audit.owners import Owners
 from freshsweep.audit.place import USER, Change, Place
 from freshsweep.audit.probe import Doubt, Effort, OutOfTime, Probe, Scope
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 
 _MOST_CHANGES = 2000  # In one place. More than that are never excused, and need no naming.
 

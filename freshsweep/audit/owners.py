@@ -7,9 +7,9 @@ import sys
 from types import FunctionType, MethodType
 from typing import Any
 
-from freshsweep import code
 from freshsweep.audit.intent import Vocabulary
 from freshsweep.audit.names import is_a, module_of
+from freshsweep.system import user_code
 
 _NEVER = frozenset({"freshsweep", "numpy", "optuna", "torch", *sys.stdlib_module_names})
 
@@ -23,7 +23,7 @@ def _home(obj: Any) -> str:
 class Owners:
     def __init__(self, objective: Any) -> None:
         self.vocabulary = Vocabulary()
-        self._modules = {"__main__", *code.user_modules()}
+        self._modules = {"__main__", *user_code.user_modules()}
         while issubclass(type(objective), (functools.partial, MethodType)):
             objective = objective.func if hasattr(objective, "func") else objective.__func__
         home = str(getattr(objective, "__module__", None) or _home(objective))

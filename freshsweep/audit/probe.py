@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import ClassVar
 
-from freshsweep.record import Finding, FindingKind
+from freshsweep.model.record import Finding, FindingKind
 
 
 class Doubt(Exception):

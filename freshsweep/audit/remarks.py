@@ -10,7 +10,7 @@ from freshsweep.audit.facets import ABSENT
 from freshsweep.audit.holdings import Holding
 from freshsweep.audit.names import class_name, is_a, plural, show
 from freshsweep.audit.place import USER, Change
-from freshsweep.record import Finding, FindingKind
+from freshsweep.model.record import Finding, FindingKind
 
 _HEAVY = 256 << 10  # Of plain objects. A tensor or an array is memory at any size.
 _DATA = (torch.Tensor, np.ndarray)

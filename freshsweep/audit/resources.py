@@ -16,7 +16,7 @@ import torch.distributed as dist
 from freshsweep.audit import first_use
 from freshsweep.audit.names import code_name
 from freshsweep.audit.probe import Probe, Scope, SettingsProbe
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 
 _GRACE_S = 0.05  # For a thread that has been told to stop, such as a closed queue's feeder.
 _PROCESS_GROUP = "torch.distributed"

@@ -18,7 +18,7 @@ from freshsweep.audit.graph import Graph
 from freshsweep.audit.holdings import Weigher
 from freshsweep.audit.names import code_name, is_a, module_of, show
 from freshsweep.audit.probe import Scope
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 
 _SMALL = 64 << 10  # Libraries keep a few constants of their own in tensors.
 _MANY = 15_000

@@ -20,13 +20,13 @@ from weakref import ref
 import numpy as np
 import torch
 
-from freshsweep import code
 from freshsweep.audit import facets, first_use, native, shapes
 from freshsweep.audit.facets import ABSENT, namespace
 from freshsweep.audit.holdings import Holding
 from freshsweep.audit.intent import Evidence, Vocabulary
 from freshsweep.audit.names import code_name, is_a
 from freshsweep.audit.place import USER, Change, Place
+from freshsweep.system import user_code
 
 _CODE = (*shapes.CALLABLES, type, ModuleType)
 _VALUES = (*facets.SCALARS, torch.dtype, torch.device, np.dtype)
@@ -130,10 +130,10 @@ def _is_library_module(change: Change) -> bool:
     """One that a library put into sys.modules by hand."""
     if change.old is not ABSENT or not is_a(change.new, ModuleType):
         return False
-    if file := code.module_file(change.new):
-        return not code.is_user_file(file)
+    if file := user_code.module_file(change.new):
+        return not user_code.is_user_file(file)
     package = sys.modules.get(str(change.key).rpartition(".")[0])
-    return package is not None and not code.is_user_file(code.module_file(package) or "")
+    return package is not None and not user_code.is_user_file(user_code.module_file(package) or "")
 
 
 def _is_plain_logger(logger: Any) -> bool:

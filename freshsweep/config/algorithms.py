@@ -20,7 +20,7 @@ from freshsweep.config.model import Model
 from freshsweep.config.scalars import under
 from freshsweep.config.settings import check_seed
 from freshsweep.config.space import by_dotted_name
-from freshsweep.seeds import derive_seed
+from freshsweep.model.seeds import derive_seed
 
 
 class Algorithm(Model):

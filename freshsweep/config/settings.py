@@ -15,7 +15,7 @@ from freshsweep.config.locations import check_folder, located
 from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.config.model import Model
 from freshsweep.config.scalars import one_of, optional, whole
-from freshsweep.units import parse_bytes, parse_seconds
+from freshsweep.model.units import parse_bytes, parse_seconds
 
 check_seed = whole(0, 2**32 - 1)
 _precision = one_of("fp32", "bf16", "fp16", float32="fp32", bfloat16="bf16", float16="fp16")

@@ -1,1 +1,1 @@
-"""The driver: the loop, the study, resume and placement. The only code that imports Ray."""
+"""The driver: it holds the study, and takes each trial through its life."""

@@ -8,20 +8,21 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from freshsweep.errors import FreshsweepError, Refused
-from freshsweep.orchestrator import health, policy
-from freshsweep.orchestrator.flight import Flight, SupervisorState
+from freshsweep.model.sweep import Observer, Progress
+from freshsweep.orchestrator.decide import bad_gpus, retry
+from freshsweep.orchestrator.decide.admission import Placement
+from freshsweep.orchestrator.decide.hints import Usage
+from freshsweep.orchestrator.decide.packing import Packer
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.hints import Usage
-from freshsweep.orchestrator.ledger import Ledger
-from freshsweep.orchestrator.messages import Arrived, Note
-from freshsweep.orchestrator.packer import Packer
-from freshsweep.orchestrator.placement import Placement
-from freshsweep.orchestrator.pools import News, Pool
-from freshsweep.orchestrator.responder import Responder
-from freshsweep.orchestrator.resume import SpaceCheck
+from freshsweep.orchestrator.pool.ray.client import News, Pool
+from freshsweep.orchestrator.pool.ray.protocol import Arrived, Note
 from freshsweep.orchestrator.roster import Roster
-from freshsweep.progress import Observer, Progress
-from freshsweep.protocol import (
+from freshsweep.orchestrator.state import Flight, SupervisorState
+from freshsweep.orchestrator.study.answers import Responder
+from freshsweep.orchestrator.study.ledger import Ledger
+from freshsweep.orchestrator.study.resume import SpaceCheck
+from freshsweep.storage.format import record_of
+from freshsweep.wire.messages import (
     Assigned,
     Call,
     Command,
@@ -34,7 +35,6 @@ from freshsweep.protocol import (
     Result,
     Task,
 )
-from freshsweep.storage.stamps import record_of
 
 _FLUSH_S = 1.0
 _MOST_WANTED = 100_000
@@ -57,7 +57,7 @@ class Driver:
         self._roster = Roster(pool, observer.note, imported)
         self._limit = math.inf if plan.settings.parallel == "auto" else plan.settings.parallel
         self._packer = Packer() if plan.settings.per_gpu == "auto" else None
-        self._health = health.Health()
+        self._health = bad_gpus.Health()
         self._usage = Usage()
         self._running: dict[Flight, Responder] = {}
         self._again: list[Flight] = []
@@ -86,7 +86,7 @@ class Driver:
             raise self._goal.ending
         can_reuse = not (self._plan.ranks or isinstance(self._plan.objective, Command))
         if hint := self._usage.hint(self._settings, can_reuse=can_reuse):
-            self._observer.note(hint)
+            self._observer.hint(hint)
 
     def _new_trials(self) -> float:
         allowed = self._goal.trials_to_start(self._ledger.study)
@@ -131,7 +131,7 @@ class Driver:
             other.shared_node = True
         supervisor.running[flight.key] = flight
         width = int(min(flight.width, self._limit)) if self._goal.trials > 0 else 0
-        task = Task(flight.key, flight.stamp.seed, trial, flight.alone is not None, width)
+        task = Task(flight.key, flight.entry.seed, trial, flight.alone is not None, width)
         self._pool.send(supervisor.id, task)
 
     def _handle(self, news: News) -> None:
@@ -164,7 +164,7 @@ class Driver:
             self._conclude(flight, event, supervisor)
 
     def _conclude(self, flight: Flight, ended: Ended, supervisor: SupervisorState) -> None:
-        result, worker = ended.result, flight.stamp.history[-1].worker
+        result, worker = ended.result, flight.entry.history[-1].worker
         del self._running[flight]
         self._again.append(flight)
         if result.in_import and not self._has_imported:
@@ -173,13 +173,13 @@ class Driver:
             return
         self._has_imported = True
         self._learn(flight, ended, supervisor)
-        was = policy.Circumstances(
-            retries_left=self._settings.retries - flight.stamp.crashes,
+        was = retry.Circumstances(
+            retries_left=self._settings.retries - flight.entry.crashes,
             alone=flight.alone,
             reused_worker=bool(worker and worker.trials_before),
             shared_node=flight.shared_node,
         )
-        step = policy.next_step(ended, was)
+        step = retry.next_step(ended, was)
         if step in ("finish", "retry") and self._doubts(flight, result, supervisor):
             step = "again"
         end = "interrupted" if ended.void else result.outcome
@@ -189,7 +189,7 @@ class Driver:
             return
         flight.alone = step if step in ("gpu", "node") else flight.alone
         if not ended.void:
-            self._observer.note(policy.explain(flight.number, result, step))
+            self._observer.note(retry.explain(flight.number, result, step))
 
     def _learn(self, flight: Flight, ended: Ended, supervisor: SupervisorState) -> None:
         self._usage.add_attempt(ended)
@@ -201,9 +201,9 @@ class Driver:
         suspect = flight.suspect
         strikes = suspect.strikes if suspect else 0
         doubts = self._health.wants_second_opinion(flight, result, supervisor, self._roster.all)
-        if suspect and strikes < health.STRIKES <= suspect.strikes:
+        if suspect and strikes < bad_gpus.STRIKES <= suspect.strikes:
             self._observer.note(
-                f"{suspect} is set aside: {health.STRIKES} trials failed there and ran elsewhere."
+                f"{suspect} is set aside: {bad_gpus.STRIKES} trials failed there and ran elsewhere."
             )
         return doubts
 
@@ -212,7 +212,7 @@ class Driver:
         self._again.append(flight)
         flight.losses += 1
         self._ledger.attempt_ended(flight, "lost")
-        if flight.losses >= policy.MOST_LOSSES:
+        if flight.losses >= retry.MOST_LOSSES:
             message = f"{flight.losses} supervisors died while they ran this trial. {down.reason}"
             self._finish(
                 flight, Ended(flight.key, Result("crashed", None, Failure("Lost", message)))

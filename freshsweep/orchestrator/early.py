@@ -8,10 +8,10 @@ from pathlib import Path
 
 from freshsweep.config import Settings
 from freshsweep.errors import Refused
-from freshsweep.orchestrator.environment import Environment, cluster_of
-from freshsweep.orchestrator.machine import local_gpus
-from freshsweep.paths import SweepPaths
-from freshsweep.workers.handles import head_start
+from freshsweep.model.paths import SweepPaths
+from freshsweep.orchestrator.pool.environment import TrialEnvironment, cluster_of
+from freshsweep.system.machine import local_gpus
+from freshsweep.workers.supervisor.handles import head_start
 
 
 @contextmanager
@@ -20,11 +20,11 @@ def early_template(settings: Settings, ranks: int | None, folder: Path) -> Itera
     if cluster_of(settings)[0] is not None:
         yield None
         return
-    local_gpus(settings)
+    local_gpus(settings.gpus)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Refused(f"The sweep's folder {folder} cannot be made: {error.strerror}") from None
-    env = Environment.of_driver(settings, ranks, local=True).on_node({})
+    env = TrialEnvironment.of_driver(settings, ranks, local=True).on_node({})
     with head_start(env, SweepPaths(folder).import_log) as address:
         yield address

@@ -13,8 +13,8 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, TrialError, redact
-from freshsweep.orchestrator.policy import Streak
-from freshsweep.protocol import Failure, Result
+from freshsweep.orchestrator.decide.retry import Streak
+from freshsweep.wire.messages import Failure, Result
 
 Callback = Callable[[optuna.Study, FrozenTrial], None]
 

@@ -12,24 +12,25 @@ import optuna
 from optuna.exceptions import DuplicatedStudyError
 from optuna.storages import BaseStorage
 
-from freshsweep import code
 from freshsweep.config import Config, Settings, grid_points, make_pruner, make_sampler
 from freshsweep.errors import ConfigError, Refused
-from freshsweep.orchestrator import resume
-from freshsweep.orchestrator.environment import cluster_of
+from freshsweep.model.paths import SweepPaths
+from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.grid import Grid
-from freshsweep.orchestrator.machine import local_gpus
-from freshsweep.orchestrator.pools import ray_pool
+from freshsweep.orchestrator.pool.environment import cluster_of
+from freshsweep.orchestrator.pool.ray.client import ray_pool
 from freshsweep.orchestrator.run import Run, Work
-from freshsweep.paths import SweepPaths
-from freshsweep.progress import Observer
-from freshsweep.protocol import Command
-from freshsweep.storage import backends, stamps, sweeps
+from freshsweep.orchestrator.study import resume
+from freshsweep.orchestrator.study.proposals import Grid
+from freshsweep.storage import backends, lookup
+from freshsweep.storage.format import study_entry
 from freshsweep.storage.held import holding
 from freshsweep.storage.locks import FileLock, Lock, lock_for
-from freshsweep.trials.loading import Objective, refuse_if_importing
-from freshsweep.trials.shipping import ship
+from freshsweep.system import user_code
+from freshsweep.system.machine import local_gpus
+from freshsweep.trials.function.importing import Objective, refuse_if_importing
+from freshsweep.trials.function.shipping import ship
+from freshsweep.wire.messages import Command
 
 DEFAULT_TRIALS = 100
 
@@ -65,7 +66,7 @@ def opened(config: Config, observer: Observer) -> Iterator[Run]:
 
 def _check_machine(settings: Settings) -> None:
     if cluster_of(settings)[0] is None:
-        local_gpus(settings)
+        local_gpus(settings.gpus)
 
 
 def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
@@ -79,11 +80,11 @@ def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
 
 
 def _with_direction(config: Config, study: optuna.Study) -> optuna.Study:
-    stored = sweeps.directions_of(study)
+    stored = lookup.directions_of(study)
     if stored == config.direction:
         return study
     storage = study._storage
-    ours = stamps.header_of(config.name, storage.get_study_system_attrs(study._study_id))
+    ours = study_entry(config.name, storage.get_study_system_attrs(study._study_id))
     if ours and not study.get_trials(deepcopy=False):  # A first try that ran nothing binds nobody.
         storage.delete_study(study._study_id)
         return _load_or_create(config, storage)
@@ -169,9 +170,9 @@ def _replayable(
     """The same sweep as a config, if the objective is a top-level function of the user's."""
     name, namespace = getattr(objective, "__name__", ""), getattr(objective, "__globals__", {})
     file = namespace.get("__file__")
-    if namespace.get(name) is not objective or not (file and code.is_user_file(file)):
+    if namespace.get(name) is not objective or not (file and user_code.is_user_file(file)):
         return None
     keys = settings.model_dump(exclude_unset=True) | {"dir": folder, "objective": f"{file}:{name}"}
     with suppress(Refused):
-        return Config.restore(keys | {"direction": sweeps.directions_of(study)})
+        return Config.restore(keys | {"direction": lookup.directions_of(study)})
     return None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from freshsweep import code
 from freshsweep.errors import Halted, Refused
-from freshsweep.orchestrator import health
-from freshsweep.orchestrator.flight import Flight, SupervisorState
-from freshsweep.orchestrator.messages import Arrived
-from freshsweep.orchestrator.pools import Pool
-from freshsweep.orchestrator.resume import changed_files
-from freshsweep.protocol import Down, Imported
+from freshsweep.orchestrator.decide import bad_gpus
+from freshsweep.orchestrator.pool.ray.client import Pool
+from freshsweep.orchestrator.pool.ray.protocol import Arrived
+from freshsweep.orchestrator.state import Flight, SupervisorState
+from freshsweep.orchestrator.study.resume import changed_files
+from freshsweep.system import user_code
+from freshsweep.wire.messages import Down, Imported
 
 IDLE_S = 3.0
 _MOST_FALSE_STARTS = 8
@@ -33,7 +33,7 @@ class Roster:
         self.by_id[supervisor_id] = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
 
     def imported(self, supervisor: SupervisorState, news: Imported) -> None:
-        ours = {file: digest for file, digest in code.digests(news.code).items() if digest}
+        ours = {file: digest for file, digest in user_code.digests(news.code).items() if digest}
         if self._pool.is_cluster and (different := changed_files(ours, news.code)):
             reason = f"its copy of {different} differs from the driver's"
             self._drop(supervisor, f"Node {supervisor.node} is not used: {reason}.")
@@ -68,7 +68,7 @@ class Roster:
         now, kept = time.monotonic(), 0
         for supervisor in list(self.all):
             # A bad GPU is held on to, or Ray would hand it to us again.
-            if supervisor.running or not health.takes_new_trials(supervisor):
+            if supervisor.running or not bad_gpus.takes_new_trials(supervisor):
                 supervisor.last_busy = now
                 kept += supervisor.units
             elif supervisor.ready and not unplaced and now - supervisor.last_busy > IDLE_S:

@@ -15,20 +15,21 @@ from optuna.samplers import BruteForceSampler
 
 from freshsweep.config import Config, Parameter, Settings
 from freshsweep.errors import redact
-from freshsweep.orchestrator import resume
+from freshsweep.model.paths import SweepPaths
+from freshsweep.model.sweep import Observer, Sweep
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.grid import Grid
-from freshsweep.orchestrator.ledger import Ledger
-from freshsweep.orchestrator.pools import Pool, ray_pool
-from freshsweep.orchestrator.signals import Signals
-from freshsweep.paths import SweepPaths
-from freshsweep.progress import Observer, Sweep
-from freshsweep.protocol import Command, Imported, Plan, Shipped
-from freshsweep.storage import backends, stamps, sweeps
+from freshsweep.orchestrator.inbox import Signals
+from freshsweep.orchestrator.pool.ray.client import Pool, ray_pool
+from freshsweep.orchestrator.study import resume
+from freshsweep.orchestrator.study.ledger import Ledger
+from freshsweep.orchestrator.study.proposals import Grid
+from freshsweep.storage import backends, lookup
+from freshsweep.storage.format import KEY, StudyEntry, study_entry
 from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locks import Lock
 from freshsweep.storage.mirror import Mirror
+from freshsweep.wire.messages import Command, Imported, Plan, Shipped
 
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0
@@ -67,8 +68,8 @@ class Run:
             backends.mend_journal(self._url)
             self.mirror = Mirror(HeldStudy(study._storage, study.study_name, lock, self._pause))
         attrs = self.mirror.get_study_system_attrs(study._study_id)
-        stored = stamps.header_of(study.study_name, attrs)
-        self._header = stored or stamps.Header(seed=secrets.randbits(31) if seed is None else seed)
+        stored = study_entry(study.study_name, attrs)
+        self._header = stored or StudyEntry(seed=secrets.randbits(31) if seed is None else seed)
         self.seed = self._header.seed if seed is None else seed
         self.space_check = resume.SpaceCheck(self.mirror.trials, observer.note)
         self._folder: Path | None = None
@@ -95,7 +96,7 @@ class Run:
         """None until the work has begun."""
         if self._folder is None:
             return None
-        return sweeps.describe(self.study, self._folder, self._url, self._header, alive=False)
+        return lookup.describe(self.study, self._folder, self._url, self._header, alive=False)
 
     def do(self, work: Work) -> None:
         self._open(work)
@@ -111,7 +112,7 @@ class Run:
     def _open(self, work: Work) -> None:
         say = self.observer.note
         self._folder = work.folder
-        sweeps.point_to(SweepPaths(work.folder), self.study.study_name, self._url, work.config)
+        lookup.point_to(SweepPaths(work.folder), self.study.study_name, self._url, work.config)
         if self.seed != self._header.seed:
             say(f"The seed has changed from {self._header.seed} to {self.seed}, for new trials.")
         target = self.finished + work.goal.trials
@@ -125,7 +126,7 @@ class Run:
         resume.take_up_unfinished(self.mirror, say)
         self.mirror.flush()
         self.observer.begin(
-            sweeps.describe(self.study, work.folder, self._url, self._header, alive=True)
+            lookup.describe(self.study, work.folder, self._url, self._header, alive=True)
         )
 
     def _plan(self, work: Work) -> Plan:
@@ -145,7 +146,7 @@ class Run:
             seed=self.seed,
             study_name=self.study.study_name,
             study_id=self.study._study_id,
-            directions=tuple(sweeps.directions_of(self.study)),
+            directions=tuple(lookup.directions_of(self.study)),
             ranks=settings.rank_count,
             checking=work.checking,
         )
@@ -162,7 +163,7 @@ class Run:
     def _store(self, **fields: Any) -> None:
         self._header = self._header.model_copy(update=fields)
         stored = redact(self._header.model_dump_json())
-        self.mirror.set_study_system_attr(self.study._study_id, stamps.KEY, stored)
+        self.mirror.set_study_system_attr(self.study._study_id, KEY, stored)
 
     def _pause(self, cause: str) -> None:
         self._signals.check()

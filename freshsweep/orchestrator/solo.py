@@ -21,16 +21,16 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.config import Config, Parameter
 from freshsweep.errors import Refused
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.seeds import derive_seed
+from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import objective_of, quiet_optuna
-from freshsweep.orchestrator.pools import LocalPool
+from freshsweep.orchestrator.pool.ray.client import LocalPool
 from freshsweep.orchestrator.run import Run, Work
-from freshsweep.progress import Observer
-from freshsweep.record import TrialRecord
-from freshsweep.seeds import derive_seed
-from freshsweep.storage import stamps
+from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.locks import ProcessLock
-from freshsweep.storage.sweeps import StoredSweep
+from freshsweep.storage.lookup import StoredSweep
 
 MOST_SETTINGS = 256
 
@@ -107,30 +107,28 @@ def _as_choice(space: Mapping[str, Parameter], name: str, value: Any) -> Any:
 
 def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
     """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
-    header, trials = sweep.header, sweep.study.get_trials(deepcopy=False)
+    header, trials = sweep.entry, sweep.study.get_trials(deepcopy=False)
     original = trials[number]
-    if (stamp := stamps.stamp_of(original)) is None:
+    if (entry := trial_entry(original)) is None:
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
     if header is None or header.config is None:
         raise Refused(
             "This sweep's objective is not a top-level function in a file, so only the program"
             " that called freshsweep.optimize can run it."
         )
-    config = Config.restore(header.config).model_copy(update={"seed": stamp.sweep_seed})
+    config = Config.restore(header.config).model_copy(update={"seed": entry.sweep_seed})
     study = _study(config)
     for key, value in sweep.study.user_attrs.items():
         study.set_user_attr(key, value)
-    if stamp.outcome == "pruned" and original.last_step is not None:
+    if entry.outcome == "pruned" and original.last_step is not None:
         study.pruner = _PruneAt(original.last_step)
     for earlier in map(copy.copy, trials[:number]):
         earlier.state = earlier.state if earlier.state.is_finished() else TrialState.FAIL
         study._storage.create_new_trial(study._study_id, earlier)
     again = optuna.create_trial(
         state=TrialState.WAITING,
-        user_attrs=stamps.record_of(original).user_attrs,
-        system_attrs={
-            stamps.KEY: stamps.Stamp(seed=stamp.seed, sweep_seed=config.seed or 0).stored()
-        },
+        user_attrs=record_of(original).user_attrs,
+        system_attrs={KEY: TrialEntry(seed=entry.seed, sweep_seed=config.seed or 0).stored()},
     )
     again.params, again.distributions = original.params, original.distributions
     study._storage.create_new_trial(study._study_id, again)
@@ -153,4 +151,4 @@ def _run(
         objective, goal = objective_of(config), Goal(trials)
         work = Work(objective, settings, config.root, Path(folder), goal, config.space)
         run.do(dataclasses.replace(work, checking=checking, pool=LocalPool))
-    return [record.model_copy(update={"log": None}) for record in stamps.records(study)]
+    return [record.model_copy(update={"log": None}) for record in records(study)]

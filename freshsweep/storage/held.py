@@ -16,8 +16,9 @@ from optuna.storages import BaseStorage
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
 
 from freshsweep.errors import Halted, Refused
-from freshsweep.progress import Driver
-from freshsweep.storage import backends, stamps
+from freshsweep.model.sweep import Holder
+from freshsweep.storage import backends
+from freshsweep.storage.format import study_entry
 from freshsweep.storage.locks import AdvisoryLock, Lock
 from freshsweep.storage.writers import PlainWriter, SqlWriter
 
@@ -50,10 +51,10 @@ def _holder(open_storage: Callable[[], BaseStorage], name: str) -> str:
     return ""
 
 
-def _stored_driver(storage: BaseStorage, name: str) -> Driver | None:
+def _stored_driver(storage: BaseStorage, name: str) -> Holder | None:
     attrs = storage.get_study_system_attrs(storage.get_study_id_from_name(name))
-    header = stamps.header_of(name, attrs)
-    return header.driver if header else None
+    entry = study_entry(name, attrs)
+    return entry.driver if entry else None
 
 
 class HeldStudy:
@@ -65,7 +66,7 @@ class HeldStudy:
         self.storage = storage
         self.name = name
         self.study_id = storage.get_study_id_from_name(name)
-        self.driver = Driver(host=socket.gethostname(), pid=os.getpid(), started=time.time())
+        self.driver = Holder(host=socket.gethostname(), pid=os.getpid(), started=time.time())
         self._lock = lock
         self._pause = pause
         self._refusal: Halted | None = None

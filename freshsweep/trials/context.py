@@ -35,7 +35,9 @@ def enter(context: Context | None) -> None:
 
 def _find() -> Context | None:
     if _current is None and (address := os.environ.get(ADDRESS_VARIABLE)):
-        from freshsweep.trials.relay import connect  # This process descends from a `command`.
+        from freshsweep.trials.command.relay import (
+            connect,  # This process descends from a `command`.
+        )
 
         enter(connect(address)[1])
     return _current

@@ -14,8 +14,9 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
-from freshsweep.protocol import Plan, Task
 from freshsweep.trials.link import LINK
+from freshsweep.wire import calls
+from freshsweep.wire.messages import Plan, Task
 
 
 class ForwardingStorage(BaseStorage):
@@ -24,7 +25,7 @@ class ForwardingStorage(BaseStorage):
 
 def _forward(method: str) -> Callable[..., Any]:
     def forwarded(self: BaseStorage, *args: object, **kwargs: object) -> Any:
-        return LINK.call("storage", method, args, kwargs)
+        return LINK.call(calls.UseStorage(method, args, kwargs))
 
     return forwarded
 
@@ -49,11 +50,11 @@ class ForwardingStudy(optuna.Study):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.
-            return LINK.call("study_attribute", name)
+            return LINK.call(calls.ReadAttribute("study", name))
         raise AttributeError(f"'Study' object has no attribute {name!r}")
 
     def stop(self) -> None:
-        LINK.call("stop")
+        LINK.call(calls.StopStudy())
 
 
 class ForwardingTrial(optuna.Trial):
@@ -67,12 +68,12 @@ class ForwardingTrial(optuna.Trial):
 
     @property
     def relative_params(self) -> dict[str, Any]:
-        return dict(LINK.call("trial_attribute", "relative_params"))
+        return dict(LINK.call(calls.ReadAttribute("trial", "relative_params")))
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
         known = self._cached_frozen_trial
         if known.distributions.get(name) != distribution:
-            known.params[name] = LINK.call("suggest", name, distribution)
+            known.params[name] = LINK.call(calls.Suggest(name, distribution))
             known.distributions.setdefault(name, distribution)
         return known.params[name]
 
@@ -90,14 +91,14 @@ class ForwardingTrial(optuna.Trial):
             warnings.warn(f"Step {step} is already reported; this value is ignored.", stacklevel=2)
             return
         reported[step] = value
-        LINK.call("report", value, step, wait=False)
+        LINK.call(calls.ReportStep(value, step))
 
     def should_prune(self) -> bool:
         self._need_one_objective("should_prune")
-        return bool(LINK.call("should_prune"))
+        return bool(LINK.call(calls.ShouldPrune()))
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        LINK.call("set_user_attr", key, _off_the_gpu(value))
+        LINK.call(calls.SetUserAttr(key, _off_the_gpu(value)))
         self._cached_frozen_trial.user_attrs[key] = value
 
     def _need_one_objective(self, method: str) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 
 import cloudpickle
 
-from freshsweep.channel import Channel
 from freshsweep.errors import FreshsweepError
-from freshsweep.protocol import Call, Task
+from freshsweep.wire.calls import ReportStep, Request, Score
+from freshsweep.wire.channel import Channel
+from freshsweep.wire.messages import Call, Task
 
 
 class Link:
@@ -21,6 +22,7 @@ class Link:
     def __init__(self) -> None:
         self._line: tuple[Channel, Task, int] | None = None
         self._lock = threading.Lock()
+        self._calls = 0
 
     def open(self, channel: Channel, task: Task) -> None:
         self._line = (channel, task, os.getpid())
@@ -31,16 +33,19 @@ class Link:
         with self._lock:
             self._line = None
 
-    def call(self, method: str, *args: object, wait: bool = True) -> Any:
-        """Run one of the driver's `Responder` methods; raise here what it raises there."""
-        payload = dumps((method, args))
+    def call(self, request: Request | Score) -> Any:
+        """The driver's answer. What the request raises there is raised here."""
+        payload, waits = dumps(request), not isinstance(request, ReportStep)
         channel, task = self._checked_line()
         with self._lock:
             self._checked_line()
-            channel.send(Call(task.key, task.rank, payload, wait))
-            if not wait:
+            self._calls += 1
+            channel.send(Call(task.key, task.rank, self._calls, payload, waits))
+            if not waits:
                 return None
-            reply = channel.receive()
+            # A call that an exception cut short, as a signal handler's does, left its reply unread.
+            while (reply := channel.receive()).id != self._calls:
+                pass
         value, error = pickle.loads(reply.payload)
         if error is not None:
             raise error

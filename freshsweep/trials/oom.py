@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal
 
-from freshsweep import nvml
+from freshsweep.system import nvml
 
 Exhausted = Literal["gpu", "host"]
 

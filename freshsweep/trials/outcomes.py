@@ -11,10 +11,10 @@ from typing import Any
 
 import optuna
 
-from freshsweep.code import is_user_file
-from freshsweep.protocol import Failure, Result
+from freshsweep.system.user_code import is_user_file
 from freshsweep.trials.link import dumps
 from freshsweep.trials.oom import exhausted_by
+from freshsweep.wire.messages import Failure, Result
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _LONGEST_TEXT = 16_000

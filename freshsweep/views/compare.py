@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
 from freshsweep.views.findings import print_finding
 from freshsweep.views.terminal import GAP, Printer

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from freshsweep.progress import Direction, Sweep
-from freshsweep.record import Finding, Outcome, TrialRecord
+from freshsweep.model.record import Finding, Outcome, TrialRecord
+from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.views.text import counted
 
 FAILURES = ("oom", "error", "invalid", "crashed", "timeout", "failed")

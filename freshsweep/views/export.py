@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel, JsonValue
 
 from freshsweep.errors import redact
-from freshsweep.record import Memory, TrialRecord, Worker
+from freshsweep.model.record import Memory, TrialRecord, Worker
 from freshsweep.views.text import clean, first_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)

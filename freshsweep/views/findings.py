@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 from freshsweep.views.terminal import Printer
 from freshsweep.views.text import counted, one_line
 

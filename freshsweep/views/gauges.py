@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from freshsweep.record import Memory, Profile
+from freshsweep.model.record import Memory, Profile
 from freshsweep.views.text import UNKNOWN, format_size, one_line
 
 GPU_FIGURES_EXPLAINED = (

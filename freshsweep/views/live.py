@@ -10,8 +10,8 @@ from typing import Self
 
 from rich.cells import cell_len
 
-from freshsweep.progress import Direction, Progress, Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Direction, Progress, Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.findings import print_finding
 from freshsweep.views.stderr import ProgressStream
@@ -103,6 +103,9 @@ class LiveDisplay:
     def note(self, text: str) -> None:
         self._out.line(text)
         self._draw()
+
+    def hint(self, text: str) -> None:
+        self.note(f"Hint: {text}")
 
     def tick(self, progress: Progress) -> None:
         self._progress = progress

@@ -12,7 +12,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from freshsweep.errors import Refused
-from freshsweep.progress import Sweep
+from freshsweep.model.sweep import Sweep
 from freshsweep.views.page import answer, memory, parameters, plots, table, timeline
 from freshsweep.views.text import clean
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
-from freshsweep.progress import Sweep
-from freshsweep.record import Attempt, TrialRecord
+from freshsweep.model.record import Attempt, TrialRecord
+from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.findings import print_finding
 from freshsweep.views.terminal import Printer

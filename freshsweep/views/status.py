@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 import statistics
 
-from freshsweep.progress import Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.findings import print_finding
 from freshsweep.views.terminal import Printer

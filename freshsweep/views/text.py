@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from freshsweep.errors import redact
-from freshsweep.units import format_bytes, format_seconds
+from freshsweep.model.units import format_bytes, format_seconds
 
 UNKNOWN = "unknown"
 

@@ -56,8 +56,8 @@ def pinned_loader(trial: Any) -> float:
 def warm_up(trial: Any) -> float:
     import sys
 
-    from freshsweep.audit.meter import release_caches
-    from freshsweep.workers import warmup
+    from freshsweep.measure.meter import release_caches
+    from freshsweep.workers.forked import warmup
 
     warmup.start_cuda(cudnn=True)
     release_caches()
@@ -87,7 +87,7 @@ def keep_raw_block(trial: Any) -> float:
 
 def allocate_outside_torch(trial: Any) -> float:
     """Returns 1.0 where NVML can't tell this process's memory."""
-    from freshsweep import nvml
+    from freshsweep.system import nvml
 
     torch.ones(1, device="cuda")
     address = ctypes.c_uint64()

@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
 from torch.optim.optimizer import _global_optimizer_post_hooks, register_optimizer_step_post_hook
 
-from freshsweep.audit.profile import Precision, Profiler
-from freshsweep.record import Finding, Memory, Profile
+from freshsweep.measure.profile import Precision, Profiler
+from freshsweep.model.record import Finding, Memory, Profile
 
 HOST = Memory(host_start_bytes=1_000_000, host_peak_bytes=3_000_000)
 ELEMENTS = 2 * (16 * 16 + 16)

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from freshsweep.audit.profile import Profiler
-from freshsweep.record import Memory
+from freshsweep.measure.profile import Profiler
+from freshsweep.model.record import Memory
 
 ELEMENTS = 3 * (8 * 8 + 8)
 

@@ -10,8 +10,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from freshsweep.audit.profile import Profiler
-from freshsweep.record import Memory
+from freshsweep.measure.profile import Profiler
+from freshsweep.model.record import Memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from freshsweep.record import Finding
+from freshsweep.model.record import Finding
 
 _HERE = Path(__file__).parent
 _CPU_LIMIT_S = 200
@@ -87,11 +87,11 @@ class Zygote:
 def _work(auditor: Any, cases: list[str], will_reuse: bool, budget_s: float, seed: int) -> Any:
     import optuna
 
-    from freshsweep.audit.meter import release_caches
-    from freshsweep.workers import farewell
-    from freshsweep.workers.program import seed_generators
+    from freshsweep.measure.meter import release_caches
+    from freshsweep.workers.forked import exiting
+    from freshsweep.workers.forked.program import seed_generators
 
-    farewell.disown_exit_handlers()
+    exiting.disown_exit_handlers()
     auditor.after_fork()
     answers = []
     for case in cases:
@@ -130,7 +130,9 @@ def main(late: str, *modules: str) -> None:
 
     from freshsweep.audit.auditor import Auditor
     from freshsweep.audit.probe import Effort
-    from freshsweep.workers import program, warmup  # noqa: F401
+    from freshsweep.workers.forked import (
+        warmup,
+    )
 
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -1,5 +1,5 @@
-from benchmarks.chaos import Chaos
-from benchmarks.family import ROLES
+from tests.support.chaos import Chaos
+from tests.support.family import ROLES
 
 
 def test_random_kills_lose_nothing(tmp_path):

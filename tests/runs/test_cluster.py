@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from benchmarks.cluster import Cluster
+from tests.support.cluster import Cluster
 
 GATED = """
 import os, time

@@ -4,7 +4,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.family import family, find
+from tests.support.family import family, find
 
 ROOT = Path(__file__).parent.parent.parent
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from freshsweep import nvml
+from freshsweep.system import nvml
 
 pytestmark = pytest.mark.gpu
 ROOT = Path(__file__).parent.parent.parent

@@ -102,7 +102,7 @@ HAZARDS = """
 import multiprocessing, os, subprocess
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, torch
-from freshsweep.workers.hazards import ImportWatch
+from freshsweep.workers.forked.hazards import ImportWatch
 
 np.save("m.npy", np.zeros(1))
 for opening in [

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from freshsweep.orchestrator import embedded
+from freshsweep.orchestrator.pool.ray import embedded
 
 PARITY = """
 import json, warnings

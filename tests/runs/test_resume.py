@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import freshsweep
-from benchmarks.family import find
-from freshsweep.storage.sweeps import find_sweep
+from freshsweep.storage.lookup import find_sweep
+from tests.support.family import find
 
 GATED = """
 import json, os, time

@@ -4,8 +4,8 @@ import math
 import random
 from pathlib import Path
 
-from freshsweep.progress import Sweep
-from freshsweep.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
+from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
+from freshsweep.model.sweep import Sweep
 
 MIB = 1024**2
 GIB = 1024**3

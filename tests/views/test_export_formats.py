@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sample_sweeps import LEAK, hostile_sweep, training_sweep, trial
 
-from freshsweep.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
+from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
 from freshsweep.views.export import to_csv, to_json
 
 

@@ -9,7 +9,7 @@ import termios
 import pytest
 from sample_sweeps import GIB, LEAK, error_text, gpu_memory, hostile_sweep, sweep, trial
 
-from freshsweep.progress import Progress
+from freshsweep.model.sweep import Progress
 from freshsweep.views import live
 from freshsweep.views.live import LiveDisplay
 

@@ -6,7 +6,7 @@ import random
 import pytest
 from sample_sweeps import EPOCH, GIB, gpu_memory, sweep, training_sweep, trial
 
-from freshsweep.record import Attempt, Memory, Worker
+from freshsweep.model.record import Attempt, Memory, Worker
 from freshsweep.views import digest
 from freshsweep.views.page import memory, parameters, timeline
 from freshsweep.views.report import render

@@ -20,15 +20,15 @@ from sample_sweeps import (
     trial,
 )
 
-from freshsweep.progress import Driver
-from freshsweep.record import Attempt, Memory, Profile, Worker
+from freshsweep.model.record import Attempt, Memory, Profile, Worker
+from freshsweep.model.sweep import Holder
 from freshsweep.views.compare import print_comparison
 from freshsweep.views.findings import print_findings
 from freshsweep.views.show import print_trial
 from freshsweep.views.status import print_status, print_summary
 
 WORKER = Worker(id="w3", node="gpu-03", pid=42, gpus=["1"])
-DRIVER = Driver(host="login", pid=7, started=EPOCH)
+DRIVER = Holder(host="login", pid=7, started=EPOCH)
 RECORDS = [
     trial(0, 0.5, params={"lr": 0.1}, memory=gpu_memory(GIB), findings=[LEAK]),
     trial(1, 0.25, params={"lr": 0.01}, memory=gpu_memory(3 * GIB), findings=[LEAK, ADVICE]),

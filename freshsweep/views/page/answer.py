@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from freshsweep.progress import Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.page.plots import Table
 from freshsweep.views.text import (

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
 from freshsweep.views.text import format_value, shorten
 
 Floats = NDArray[np.float64]

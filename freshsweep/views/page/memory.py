@@ -6,8 +6,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from freshsweep.progress import Direction, Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.gauges import Gauge
 from freshsweep.views.page import plots

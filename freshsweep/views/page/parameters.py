@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from freshsweep.progress import Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.gauges import Gauge
 from freshsweep.views.page import influence, plots

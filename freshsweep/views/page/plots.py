@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
 from freshsweep.views.text import format_size, format_value, format_values, shorten
 

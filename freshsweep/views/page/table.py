@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import TypedDict
 
-from freshsweep.progress import Sweep
-from freshsweep.record import TrialRecord
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.page.answer import objective_name
 from freshsweep.views.text import (

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from freshsweep.progress import Sweep
-from freshsweep.record import Worker
+from freshsweep.model.record import Worker
+from freshsweep.model.sweep import Sweep
 from freshsweep.views.page import plots
 from freshsweep.views.page.plots import Chart, Plotly, Section
 from freshsweep.views.text import counted, format_duration

@@ -1,0 +1,155 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from freshsweep.errors import FreshsweepError, redact
+
+app = typer.Typer(
+    help="Hyperparameter sweeps for PyTorch in which no trial is changed by the ones before it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # Its tracebacks can show variables, and with them passwords.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Data(StrEnum):
+    json = "json"
+    csv = "csv"
+
+
+class Look(StrEnum):
+    text = "text"
+    json = "json"
+
+
+Target = Annotated[
+    str, typer.Argument(help="A config file, file.py:function or package.module:function.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Config keys to override.")
+]
+SweepPlace = Annotated[str, typer.Argument(help="A sweep's folder or its config file.")]
+Number = Annotated[str, typer.Argument(help='A trial\'s number, or "best".')]
+LookOption = Annotated[Look, typer.Option("--format")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        import freshsweep
+
+        print(f"freshsweep {freshsweep.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(target: Target, overrides: Overrides = None) -> None:
+    """Start, resume or extend a sweep, up to `trials` in all."""
+    from freshsweep.config import load_config
+    from freshsweep.orchestrator.early import early_template
+
+    config = load_config(target, overrides or [])
+    with early_template(config, config.rank_count, config.folder) as head_start:
+        from freshsweep.cli import running
+
+        raise typer.Exit(running.run(config, [target, *(overrides or [])], head_start))
+
+
+@app.command()
+def status(sweep: SweepPlace) -> None:
+    """Show outcomes, the best trial, running trials, memory and findings."""
+    from freshsweep.cli import viewing
+
+    viewing.status(sweep)
+
+
+@app.command()
+def show(sweep: SweepPlace, number: Number) -> None:
+    """Show one trial, with the end of its log."""
+    from freshsweep.cli import viewing
+
+    viewing.show(sweep, number)
+
+
+@app.command()
+def export(sweep: SweepPlace, form: Annotated[Data, typer.Option("--format")] = Data.json) -> None:
+    """Print every trial's record."""
+    from freshsweep.cli import viewing
+
+    viewing.export(sweep, as_csv=form == Data.csv)
+
+
+@app.command()
+def report(
+    sweep: SweepPlace,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="[default: report.html in the folder]")
+    ] = None,
+) -> None:
+    """Write one HTML page that opens offline."""
+    from freshsweep.cli import viewing
+
+    viewing.report(sweep, output)
+
+
+@app.command()
+def check(target: Target, overrides: Overrides = None, form: LookOption = Look.text) -> None:
+    """Run the objective twice in one worker, and name what it leaves behind."""
+    from freshsweep.cli import running
+
+    raise typer.Exit(running.check(target, overrides or [], as_json=form == Look.json))
+
+
+@app.command()
+def compare(
+    target: Target,
+    settings: Annotated[
+        list[str],
+        typer.Argument(metavar="PARAM=A,B...", help="Values to compare, or config keys to set."),
+    ],
+    form: LookOption = Look.text,
+) -> None:
+    """Run each setting in a fresh process with the same seed, and show memory side by side."""
+    from freshsweep.cli import running
+
+    raise typer.Exit(running.compare(target, settings, as_json=form == Look.json))
+
+
+@app.command()
+def replay(sweep: SweepPlace, number: Number) -> None:
+    """Run a trial again with its seed, and say whether the value is the same."""
+    from freshsweep.cli import running
+
+    raise typer.Exit(running.replay(sweep, number))
+
+
+def main() -> None:
+    try:
+        app(prog_name="freshsweep")
+    except FreshsweepError as error:
+        print(f"freshsweep: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:  # Such as a full disk.
+        print(f"freshsweep: {redact(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,145 @@
+"""The commands that run trials: `run`, `check`, `compare` and `replay`. Each gives its status."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from freshsweep.cli.viewing import pick
+from freshsweep.config import Config, load_config, parse_value
+from freshsweep.errors import Halted, Interrupted, Refused, redact
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Progress, Sweep
+from freshsweep.orchestrator import launch, solo
+from freshsweep.storage.lookup import find_sweep
+from freshsweep.views import digest
+from freshsweep.views.compare import print_comparison
+from freshsweep.views.export import to_json
+from freshsweep.views.findings import print_findings
+from freshsweep.views.live import LiveDisplay
+from freshsweep.views.status import print_summary
+from freshsweep.views.terminal import Printer, write_stdout
+from freshsweep.views.text import clean, format_params
+
+P = ParamSpec("P")
+
+
+def _stoppable(command: Callable[P, int]) -> Callable[P, int]:
+    @functools.wraps(command)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> int:
+        try:
+            return command(*args, **kwargs)
+        except Interrupted as stop:
+            return stop.exit_status
+
+    return guarded
+
+
+def _say(text: str) -> None:
+    print(clean(text), file=sys.stderr)
+
+
+@_stoppable
+def run(config: Config, arguments: list[str], head_start: str | None) -> int:
+    command = shlex.join(["freshsweep", "run", *map(redact, arguments)])
+    stop: Halted | Interrupted | None = None
+    with LiveDisplay() as display, launch.opened(config, display) as held:
+        try:
+            launch.run_config(held, config, command, head_start)
+        except (Halted, Interrupted) as error:
+            stop = error
+        sweep = held.sweep()
+    if sweep:
+        print_summary(sweep)
+    if stop is not None:
+        _say(f"freshsweep: {stop}" if isinstance(stop, Halted) else "Stopped.")
+        _say(f"To resume, run the same command: {command}")
+        return stop.exit_status
+    return 0 if sweep and any(record.state == "COMPLETE" for record in sweep.records) else 1
+
+
+class _Commentary:
+    """The observer of a few trials whose result is all that counts."""
+
+    def __init__(self, *, each_trial: bool = False) -> None:
+        self._each_trial = each_trial
+
+    def begin(self, sweep: Sweep) -> None:
+        pass
+
+    def tick(self, progress: Progress) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        _say(text)
+
+    def hint(self, text: str) -> None:
+        pass
+
+    def finished(self, record: TrialRecord) -> None:
+        if self._each_trial:
+            _say(f"{format_params(record.params)}: {record.outcome}")
+
+
+@_stoppable
+def check(target: str, overrides: list[str], *, as_json: bool) -> int:
+    records = solo.check(load_config(target, overrides), _Commentary())
+    findings = [group.finding for group in digest.group_findings(records)]
+    failed = next((r for r in records if digest.outcome_label(r) in digest.FAILURES), None)
+    if as_json:
+        write_stdout(to_json(findings))
+    elif findings or not failed:
+        print_findings(findings)
+    if failed:
+        _say(f"Run {failed.number + 1} of 2 ended as {failed.outcome}. {failed.error}")
+    return int(failed is not None or any(finding.is_leak for finding in findings))
+
+
+@_stoppable
+def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
+    space = load_config(target).space
+    values: dict[str, list[Any]] = {}
+    overrides = []
+    for argument in arguments:
+        name, equals, text = argument.partition("=")
+        if not (name and equals and text):
+            raise Refused(f'"{argument}" gives no values; write it as name=a,b,c.')
+        if name in values:
+            raise Refused(f'"{name}" is given twice; list its values once, as {name}=a,b,c.')
+        is_key = name.partition(".")[0] in Config.model_fields and name not in space
+        if is_key and ("," not in text or text[0] in "[{"):
+            overrides.append(argument)
+        else:
+            values[name] = [parse_value(item) for item in text.split(",")]
+    records = solo.compare(load_config(target, overrides), values, _Commentary(each_trial=True))
+    if as_json:
+        write_stdout(to_json(records))
+    else:
+        print_comparison(records, [name for name in values if len(values[name]) > 1] or [*values])
+    return 0 if any(record.state == "COMPLETE" for record in records) else 1
+
+
+@_stoppable
+def replay(place: str, number: str) -> int:
+    stored = find_sweep(place)
+    before = pick(stored.read(), number)
+    if not digest.is_finished(before):
+        raise Refused(f"Trial {before.number} has not finished, so there is nothing to compare.")
+    after = solo.replay(stored, before.number, _Commentary())
+    same = (before.outcome, before.values) == (after.outcome, after.values)
+    out = Printer.stdout()
+    if same:
+        out.line(f"Trial {before.number} gave the same result again: {_result(after)}.", "green")
+    else:
+        out.line(f"Trial {before.number} differs: {_result(before)} then, {_result(after)} now.")
+    if after.error:
+        _say(after.error)
+    return 0 if same else 1
+
+
+def _result(record: TrialRecord) -> str:
+    values = ", ".join(map(repr, record.values or ()))
+    return values if record.outcome == "complete" else f"{record.outcome} {values}".strip()

@@ -1,0 +1,1 @@
+"""Inside a worker: a trial's memory, and where its peak went."""

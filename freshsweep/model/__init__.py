@@ -1,0 +1,1 @@
+"""The values that every process shares: records, paths, seeds and units."""

@@ -1,0 +1,33 @@
+"""The paths in a sweep's folder. Those of a trial belong to `TrialFiles`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class SweepPaths:
+    root: Path
+
+    @property
+    def pointer(self) -> Path:
+        """Names the study and its storage, so that the folder alone finds them."""
+        return self.root / "sweep.json"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "study.db"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def import_log(self) -> Path:
+        """What the user's code prints as it is imported."""
+        return self.root / "import.log"
+
+    @property
+    def driver_log(self) -> Path:
+        return self.root / "driver.log"

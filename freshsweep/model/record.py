@@ -1,0 +1,128 @@
+"""What is known of a trial: the typed form of `freshsweep export`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Outcome = Literal["complete", "pruned", "oom", "error", "invalid", "crashed", "timeout"]
+State = Literal["COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING"]
+FindingKind = Literal[
+    "memory",
+    "amp",
+    "torch-flag",
+    "module-state",
+    "process-state",
+    "resource",
+    "precision",
+    "wrapping",
+    "import",
+]
+ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import"})
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Finding(Frozen):
+    """Something a trial left behind, or a piece of advice. `kind` and `where` identify it."""
+
+    kind: FindingKind
+    where: str
+    bytes: int | None = None
+    detail: str
+    """Whole sentences that stand alone: what, where, how much, and what to do."""
+
+    @property
+    def is_leak(self) -> bool:
+        return self.kind not in ADVICE
+
+
+class Memory(Frozen):
+    """One trial's memory. A figure that could not be measured is None."""
+
+    host_start_bytes: int | None = None
+    host_peak_bytes: int | None = None
+    host_retained_bytes: int | None = None
+    gpu_peak_allocated_bytes: int | None = None
+    gpu_peak_reserved_bytes: int | None = None
+    gpu_peak_process_bytes: int | None = None
+    gpu_retained_bytes: int | None = None
+
+    @classmethod
+    def largest(cls, memories: Iterable[Memory]) -> Memory:
+        """The largest known value of each figure."""
+        figures: dict[str, int] = {}
+        for memory in memories:
+            for name, value in memory:
+                if value is not None:
+                    figures[name] = max(int(value), figures.get(name, 0))
+        return cls(**figures)
+
+
+class Profile(Frozen):
+    """Where the peak went. The three tables map a dtype's name to bytes."""
+
+    compute_dtype: str | None = None
+    parameters: dict[str, int] = {}
+    gradients: dict[str, int] = {}
+    optimizer: dict[str, int] = {}
+    other_peak_bytes: int | None = None
+
+
+class Measurements(Frozen):
+    """What an attempt adds to its trial's record, beside the outcome."""
+
+    duration_s: float | None = None
+    memory: Memory = Memory()
+    ranks: list[Memory] = []
+    profile: Profile | None = None
+    findings: list[Finding] = []
+
+
+class Worker(Frozen):
+    """The process that ran an attempt (rank 0, where there are several)."""
+
+    id: str
+    node: str
+    pid: int
+    gpus: list[str] = []
+    trials_before: int = 0
+
+
+class Attempt(Frozen):
+    """One run of a trial. Times are seconds since the epoch."""
+
+    started: float
+    ended: float | None = None
+    end: Outcome | Literal["interrupted", "lost"] | None = None
+    worker: Worker | None = None
+
+
+class TrialRecord(Frozen):
+    """One trial. What only freshsweep records is None or empty for a trial of plain Optuna's."""
+
+    number: int
+    state: State
+    outcome: Outcome | None = None
+    values: list[float] | None = None
+    params: dict[str, Any] = {}
+    user_attrs: dict[str, Any] = {}
+    seed: int | None = None
+    attempts: int = 0
+    duration_s: float | None = None
+    error: str | None = None
+    """The first line names the cause ("ValueError: ..."); a traceback may follow."""
+    log: str | None = None
+    """Relative to the sweep's folder."""
+    worker: Worker | None = None
+    memory: Memory = Memory()
+    ranks: list[Memory] = []
+    profile: Profile | None = None
+    findings: list[Finding] = []
+    feasible: bool = True
+    """False if the trial violates a constraint. Such a trial is never the best."""
+    history: list[Attempt] = []

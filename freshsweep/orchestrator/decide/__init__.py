@@ -1,0 +1,1 @@
+"""The driver's decisions. Nothing here touches a process or the database."""

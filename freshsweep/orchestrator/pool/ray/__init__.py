@@ -1,0 +1,1 @@
+"""Supervisors as Ray actors. The only code that imports Ray."""

@@ -1,0 +1,58 @@
+"""The Ray actor around a supervisor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ray
+
+
+def actor_class() -> Any:
+    """Made in a function so that it travels by value: it must start where freshsweep is missing."""
+
+    class FreshsweepSupervisor:
+        def inspect(self, package_parent: str, paths: list[str]) -> tuple[Any, ...]:
+            """The node's id, its package versions or why it has none, and the paths it lacks."""
+            import importlib.util
+            import os
+            import sys
+
+            node = ray.get_runtime_context().get_node_id()
+            missing = [path for path in paths if not os.path.exists(path)]
+            if importlib.util.find_spec("freshsweep") is None:
+                sys.path.append(package_parent)
+            try:
+                from freshsweep.system.user_code import versions
+
+                return node, versions(), missing
+            except Exception as error:
+                return node, f"it cannot import freshsweep ({error})", missing
+
+        def launch(self, payload: bytes, node: str) -> tuple[str, ...]:
+            import os
+            import pickle
+
+            from freshsweep.wire.messages import Launch
+            from freshsweep.workers.supervisor.loop import Supervisor
+
+            plan, env, head_start = pickle.loads(payload)
+            gpus = tuple(map(str, ray.get_gpu_ids()))
+            launch = Launch(plan, env.on_node(os.environ), node, gpus, head_start)
+            self._supervisor = Supervisor(launch)
+            return gpus
+
+        def send(self, orders: bytes) -> None:
+            import pickle
+
+            self._supervisor.mailbox.send(pickle.loads(orders))
+
+        def exchange(self, orders: bytes) -> bytes:
+            import pickle
+
+            return pickle.dumps(self._supervisor.mailbox.exchange(pickle.loads(orders)))
+
+        def close(self) -> None:
+            self._supervisor.close()
+
+    options: dict[str, Any] = {"max_concurrency": 2, "enable_task_events": False}
+    return ray.remote(**options)(FreshsweepSupervisor)

@@ -1,0 +1,238 @@
+"""The dispatcher: the driver's child, and the one process of a sweep that is connected to Ray.
+
+Ray takes over signal handlers, blocks without limit on a lost head, and may end its client's
+process. Here none of that reaches the driver, which holds the study and the caller's program.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from freshsweep.errors import Refused
+from freshsweep.orchestrator.pool.ray import embedded, sizing
+from freshsweep.orchestrator.pool.ray.actor import actor_class
+from freshsweep.orchestrator.pool.ray.nodes import Nodes, connect
+from freshsweep.orchestrator.pool.ray.protocol import (
+    Arrived,
+    Close,
+    Dismiss,
+    Heartbeat,
+    Impossible,
+    Mail,
+    Note,
+    Open,
+    Want,
+)
+from freshsweep.system.processes import PACKAGE_PARENT
+from freshsweep.wire.channel import Channel
+from freshsweep.wire.messages import Down
+
+_SURVEY_S = 1.0
+_PINNED_PATIENCE_S = 60.0
+_NODE_PATIENCE_S = 20.0
+_QUIET_WAIT_S = 10.0
+
+
+def main(descriptor: int) -> None:
+    channel = Channel.inherited(descriptor)
+    request: Open = channel.receive()
+    try:
+        connect(request)
+        Dispatcher(channel, request).serve()
+    except Refused as refusal:
+        channel.send((None, Impossible(str(refusal))))
+
+
+@dataclass
+class _Actor:
+    request: sizing.Request
+    handle: Any
+    node: str | None = None
+    """Known once Ray has placed it."""
+    asked: float = field(default_factory=time.monotonic)
+
+
+class Dispatcher:
+    """Mail passes through on its own threads; all else happens on the main one."""
+
+    def __init__(self, channel: Channel, request: Open) -> None:
+        self._channel = channel
+        self._sending = threading.Lock()
+        self._chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._open = request
+        self._head_start = request.head_start
+        self._cpu = "CPU" if request.address else embedded.CPU_RESOURCE
+        self._nodes = Nodes(self._cpu)
+        self._nodes.refresh()
+        settings = request.plan.settings
+        has_gpus = any(node.gpus for node in self._nodes.alive.values())
+        gpus = int(has_gpus) if settings.gpus == "auto" else settings.gpus
+        self._shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu)
+        self._class = actor_class()
+        self._actors: dict[int, _Actor] = {}
+        self._ids = itertools.count()
+        self._shunned: dict[str, str] = {}
+        self._wanted = 0
+        self._last_served = time.monotonic()
+        self._ever_served = self._said_waiting = False
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            with suppress(queue.Empty):
+                if (chore := self._chores.get(timeout=_SURVEY_S)) is None:
+                    break
+                chore()
+            if self._chores.empty():
+                self._survey()
+        closing = [actor.handle.close.remote() for actor in self._actors.values() if actor.node]
+        ray.wait(closing, num_returns=len(closing), timeout=2)
+        for supervisor in list(self._actors):
+            self._dismiss(Dismiss(supervisor))
+
+    def _tell(self, supervisor: int | None, message: object) -> None:
+        with self._sending, suppress(OSError):
+            self._channel.send((supervisor, message))
+
+    def _listen(self) -> None:
+        with suppress(EOFError):
+            while not isinstance(message := self._channel.receive(), Close):
+                if isinstance(message, Mail):
+                    self._forward(message)
+                elif isinstance(message, Want):
+                    before, self._wanted = self._wanted, message.units
+                    if self._wanted > before:
+                        self._chores.put(lambda: None)  # Brings the next survey forward.
+                else:
+                    self._chores.put(functools.partial(self._dismiss, message))
+        self._chores.put(None)
+
+    def _forward(self, mail: Mail) -> None:
+        if (actor := self._actors.get(mail.supervisor)) is None:
+            return
+        method = actor.handle.exchange if mail.poll else actor.handle.send
+
+        def deliver(answer: Future[bytes | None]) -> None:
+            if error := answer.exception():
+                self._chores.put(lambda: self._lose(mail.supervisor, error))
+            elif events := answer.result():
+                self._tell(mail.supervisor, Mail(mail.supervisor, events))
+
+        method.remote(mail.payload).future().add_done_callback(deliver)
+
+    def _then(self, supervisor: int, answer: Any, step: Callable[[int, Any], None]) -> None:
+        def chore(done: Future[Any]) -> None:
+            if error := done.exception():
+                self._lose(supervisor, error)
+            elif supervisor in self._actors:
+                step(supervisor, done.result())
+
+        answer.future().add_done_callback(lambda done: self._chores.put(lambda: chore(done)))
+
+    def _survey(self) -> None:
+        self._nodes.refresh()
+        self._tell(None, Heartbeat())
+        for supervisor, actor in list(self._actors.items()):
+            pinned = actor.request.node if actor.node is None else None
+            overdue = time.monotonic() - actor.asked > _PINNED_PATIENCE_S
+            if pinned and (overdue or pinned not in self._nodes.alive):
+                self._dismiss(Dismiss(supervisor))
+        usable = [node for node in self._nodes.alive.values() if node.id not in self._shunned]
+        self._ask_for_more(usable)
+        self._explain_waiting(usable)
+
+    def _ask_for_more(self, usable: list[sizing.Node]) -> None:
+        demand = [n for n, a in self._actors.items() if not (a.node or a.request.node)]
+        held = [actor for n, actor in self._actors.items() if n not in demand]
+        missing = self._wanted - sum(actor.request.units for actor in held)
+        # Ray's figures for a node lag behind the requests that it is still placing there.
+        unsettled = {actor.request.node for actor in held if actor.node is None}
+        settled = [node for node in usable if node.id not in unsettled]
+        for request in sizing.requests_for_free_room(settled, self._shape, missing):
+            self._ask(request)
+            missing -= request.units
+        needed = sizing.requests_as_demand(usable, self._shape, missing) if missing > 0 else []
+        for request in needed[len(demand) :] if self._open.address else ():
+            self._ask(request)
+        for supervisor in demand[len(needed) :]:
+            self._dismiss(Dismiss(supervisor))
+
+    def _explain_waiting(self, usable: list[sizing.Node]) -> None:
+        now = time.monotonic()
+        if any(actor.node for actor in self._actors.values()) or not self._wanted:
+            self._last_served, self._said_waiting = now, False
+            return
+        fitting = any(node.fits(self._shape) for node in usable)
+        hopeless = not fitting and not self._nodes.can_grow
+        if self._shunned and not fitting:
+            raise Refused("\n".join(dict.fromkeys(self._shunned.values())))
+        if hopeless and not self._ever_served and now - self._last_served > _NODE_PATIENCE_S:
+            raise Refused(
+                f"No node of the cluster has the {self._shape} that a trial needs. Lower gpus or"
+                " cpus, or add such a node."
+            )
+        if not self._said_waiting and (not fitting or now - self._last_served > _QUIET_WAIT_S):
+            self._said_waiting = True
+            self._tell(None, Note(f"Waiting for a node with {self._shape} free."))
+
+    def _ask(self, request: sizing.Request) -> None:
+        options: dict[str, Any] = {"num_cpus": request.cpus, "num_gpus": request.gpus}
+        if self._cpu != "CPU":
+            options |= {"num_cpus": 0, "resources": {self._cpu: request.cpus}}
+        if where := request.node or (self._shunned and f"!in({','.join(self._shunned)})"):
+            options["label_selector"] = {"ray.io/node-id": where}
+        supervisor, handle = next(self._ids), self._class.options(**options).remote()
+        self._actors[supervisor] = _Actor(request, handle)
+        paths = [str(path) for path in (self._open.plan.root, self._open.witness) if path]
+        self._then(supervisor, handle.inspect.remote(PACKAGE_PARENT, paths), self._launch)
+
+    def _launch(self, supervisor: int, inspection: tuple[Any, ...]) -> None:
+        actor = self._actors[supervisor]
+        node, found, missing = inspection
+        actor.node = node
+        if node not in self._nodes.names:
+            self._nodes.refresh()
+        name = self._nodes.names.get(node, node[:6])
+        if objection := self._nodes.objection(found, missing):
+            self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
+            return
+        payload = pickle.dumps((self._open.plan, self._open.env, self._head_start))
+        self._head_start, self._ever_served = None, True
+        slots = sizing.slots(actor.request, self._nodes.alive.get(node), self._shape)
+        self._then(
+            supervisor,
+            actor.handle.launch.remote(payload, name),
+            lambda _, gpus: self._tell(supervisor, Arrived(name, gpus, slots)),
+        )
+
+    def _lose(self, supervisor: int, error: BaseException) -> None:
+        if supervisor in self._actors:
+            gone = isinstance(error, ray.exceptions.RayActorError)
+            self._tell(supervisor, Down("It or its node has died." if gone else str(error)))
+            self._dismiss(Dismiss(supervisor))
+
+    def _dismiss(self, order: Dismiss) -> None:
+        if (actor := self._actors.pop(order.supervisor, None)) is None:
+            return
+        ray.kill(actor.handle)
+        if order.shun and actor.node and actor.node not in self._shunned:
+            self._shunned[actor.node] = order.shun
+            others = (n for n in self._nodes.alive.values() if n.id not in self._shunned)
+            if any(node.fits(self._shape) for node in others):
+                self._tell(None, Note(order.shun))
+            for supervisor in [
+                n for n, a in self._actors.items() if not (a.node or a.request.node)
+            ]:
+                self._dismiss(Dismiss(supervisor))  # It is asked for again, for the other nodes.

@@ -1,0 +1,62 @@
+"""The embedded Ray: it listens on loopback only, asks nothing of anyone, and leaves no files."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import site
+import tempfile
+from pathlib import Path
+
+from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
+from freshsweep.system.machine import local_gpus, usable_cpus
+from freshsweep.wire.messages import Plan
+
+CPU_RESOURCE = "freshsweep_cpu"
+"""Ray starts a Python process for each CPU that it is told of, so trials count in this instead."""
+_LONGEST_TEMP = 16  # Ray puts its sockets below this folder, and their paths are limited.
+
+
+def make_scratch() -> str:
+    usual = tempfile.gettempdir()
+    use_tmp = len(usual) > _LONGEST_TEMP and os.access("/tmp", os.W_OK)
+    scratch = tempfile.mkdtemp(prefix="fsw-", dir="/tmp" if use_tmp else usual)
+    # Where this file exists, Ray does not ask the cloud metadata services where it runs.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
+    return scratch
+
+
+def variables(scratch: str) -> dict[str, str]:
+    """The dispatcher's environment. Trials get the user's own."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
+        "HOME": scratch,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_TMPDIR": scratch,
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_memory_monitor_refresh_ms": "0",  # It would kill every supervisor over one trial.
+        "RAY_worker_niceness": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+        # One machine cannot lose its node, and a trial that takes every core must not seem to.
+        "RAY_health_check_failure_threshold": "1000000",
+    }
+
+
+def init_arguments(plan: Plan) -> dict[str, object]:
+    settings = plan.settings
+    gpus = len(local_gpus(settings.gpus))
+    slots = max(1, usable_cpus() // max(settings.cpus, plan.ranks or 1), gpus)
+    if settings.parallel != "auto":
+        slots = max(slots, settings.parallel)
+    return {
+        "address": "local",
+        "num_cpus": max(1, min(gpus or slots // MOST_SLOTS, usable_cpus())),
+        "num_gpus": gpus,
+        "resources": {CPU_RESOURCE: slots * settings.cpus, "TPU": 0},
+        "object_store_memory": 80 << 20,
+        "include_dashboard": False,
+    }

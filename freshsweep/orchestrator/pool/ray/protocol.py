@@ -1,0 +1,77 @@
+"""What the driver and its dispatcher say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from freshsweep.orchestrator.pool.environment import TrialEnvironment
+from freshsweep.wire.messages import Plan
+
+# Driver to dispatcher.
+
+
+@dataclass(frozen=True)
+class Open:
+    plan: Plan
+    env: TrialEnvironment = field(repr=False)
+    address: str | None
+    """None for an embedded Ray."""
+    scratch: str = ""
+    head_start: str | None = None
+    witness: Path | None = None
+    """A new file in the sweep's folder. A node that cannot see it does not share the folder."""
+    runtime_env: dict[str, object] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Want:
+    units: int
+    """In all. A supervisor with GPUs is one unit; one without is a unit for each of its slots."""
+
+
+@dataclass(frozen=True)
+class Mail:
+    """Pickled orders for a supervisor, or its pickled events."""
+
+    supervisor: int
+    payload: bytes = field(repr=False)
+    poll: bool = False
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    supervisor: int
+    shun: str | None = None
+    """Why its node is of no use to this sweep."""
+
+
+@dataclass(frozen=True)
+class Close:
+    pass
+
+
+# Dispatcher to driver.
+
+
+@dataclass(frozen=True)
+class Arrived:
+    node: str
+    gpus: tuple[str, ...]
+    slots: int
+    """The most trials that it may run at once."""
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Impossible:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Ray's head has just answered."""

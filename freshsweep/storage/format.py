@@ -1,0 +1,116 @@
+"""What freshsweep keeps in a study's attributes, and the records made from it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial
+
+from freshsweep.errors import Refused
+from freshsweep.model.record import (
+    Attempt,
+    Frozen,
+    Measurements,
+    Outcome,
+    TrialRecord,
+)
+from freshsweep.model.sweep import Holder
+from freshsweep.system.trial_files import TrialFiles
+
+FORMAT = 1
+KEY = "freshsweep"
+"""The system attribute, of the study and of each trial. Its value is JSON text."""
+USER_PREFIX = "freshsweep."
+OOM_CONSTRAINT = "freshsweep.oom"
+
+
+class StudyEntry(Frozen):
+    """The study's attribute."""
+
+    format: int = FORMAT
+    seed: int
+    target: int | None = None
+    driver: Holder | None = None
+    resume_command: str | None = None
+    config: dict[str, Any] | None = None
+    """Enough to run a trial again; None for an objective that has no importable name."""
+    code: dict[str, str | None] = {}
+    """The hash of each of the user's files."""
+
+
+class TrialEntry(Measurements):
+    """A trial's attribute. Only a trial that has one is ours to take up again."""
+
+    seed: int
+    sweep_seed: int
+    history: list[Attempt] = []
+    crashes: int = 0
+    outcome: Outcome | None = None
+    error: str | None = None
+
+    def stored(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    def user_attrs(self) -> dict[str, Any]:
+        """The copies that optuna-dashboard and `trials_dataframe` show."""
+        figures = {name: value for name, value in self.memory if value is not None}
+        return {USER_PREFIX + k: v for k, v in {"outcome": self.outcome, **figures}.items()}
+
+
+def study_entry(name: str, system_attrs: Mapping[str, Any]) -> StudyEntry | None:
+    if KEY not in system_attrs:
+        return None
+    stored = system_attrs[KEY]
+    fields = json.loads(stored) if isinstance(stored, str) else stored
+    check_format(fields.get("format"), f'The study "{name}"')
+    return StudyEntry.model_validate(fields)
+
+
+def check_format(version: object, what: str) -> None:
+    if version != FORMAT:
+        raise Refused(
+            f"{what} is stored in format version {version}, and this freshsweep reads versions up"
+            f" to {FORMAT}. Upgrade freshsweep to open it."
+        )
+
+
+def trial_entry(trial: FrozenTrial) -> TrialEntry | None:
+    stored = trial.system_attrs.get(KEY)
+    return None if stored is None else TrialEntry.model_validate_json(stored)
+
+
+def record_of(trial: FrozenTrial) -> TrialRecord:
+    finished = trial.state.is_finished()
+    fields: dict[str, Any] = {
+        "number": trial.number,
+        "state": trial.state.name,
+        "values": trial.values,
+        "params": trial.params,
+        "user_attrs": {k: v for k, v in trial.user_attrs.items() if not _is_ours(k)},
+        "feasible": all(value <= 0 for value in trial.constraints.values()),
+    }
+    if (entry := trial_entry(trial)) is None:
+        if trial.state.name in ("COMPLETE", "PRUNED"):
+            fields["outcome"] = trial.state.name.lower()
+        if finished and trial.duration is not None:
+            fields["duration_s"] = trial.duration.total_seconds()
+        return TrialRecord(**fields)
+    if finished:
+        fields |= {name: v for name, v in entry if name in TrialRecord.model_fields}
+    fields |= {"seed": entry.seed, "attempts": len(entry.history), "history": entry.history}
+    if entry.history:
+        fields |= {"worker": entry.history[-1].worker, "log": TrialFiles.log_name(trial.number)}
+    return TrialRecord(**fields)
+
+
+def _is_ours(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(USER_PREFIX)
+
+
+def records(study: optuna.Study) -> list[TrialRecord]:
+    """Every trial's record, by number: the typed form of `freshsweep export`."""
+    study_entry(study.study_name, study._storage.get_study_system_attrs(study._study_id))
+    return [record_of(trial) for trial in study.get_trials(deepcopy=False)]

@@ -1,0 +1,1 @@
+"""The machine: its processes, memory, GPUs and files."""

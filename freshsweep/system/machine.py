@@ -1,0 +1,50 @@
+"""What this process may use of its own machine."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from freshsweep.errors import Refused
+from freshsweep.system import nvml, procfs
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    """The least of the affinity mask, the cgroup's quota and Slurm's allocation."""
+    limits = [len(os.sched_getaffinity(0)), *_cgroup_quotas()]
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
+        if os.environ.get(name, "").isdigit():
+            limits.append(int(os.environ[name]))
+            break
+    return max(1, min(limits))
+
+
+def _cgroup_quotas() -> list[int]:
+    folders = {_CGROUPS, _CGROUPS / "cpu"}
+    for controllers, path in procfs.cgroups():
+        if not controllers or "cpu" in controllers.split(","):
+            own = _CGROUPS / ("cpu" if controllers else "") / path.lstrip("/")
+            folders |= {own, *(up for up in own.parents if up.is_relative_to(_CGROUPS))}
+    quotas = []
+    for folder in folders:
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # "max" and -1 both mean no quota.
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                quotas += [math.floor(quota / period)] * (quota > 0)
+    return quotas
+
+
+def local_gpus(wanted: int | Literal["auto"]) -> list[str]:
+    """The GPUs that trials on this machine may use; refuses a trial that needs more."""
+    devices = nvml.visible_devices()
+    if wanted != "auto" and wanted > len(devices):
+        raise Refused(
+            f"gpus is {wanted}, but this machine has {len(devices)} GPU(s) in view."
+            " Lower it, check CUDA_VISIBLE_DEVICES, or set ray_address to a cluster that has them."
+        )
+    return [] if wanted == 0 else devices

@@ -1,0 +1,166 @@
+"""Process trees that cannot outlive their parent.
+
+`start_kept` puts a keeper between us and a program. The keeper adopts whatever the program
+detaches. When we die, when the program dies, or on SIGTERM, it kills everything below it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import importlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from freshsweep.errors import Refused
+from freshsweep.system import procfs
+
+if sys.platform != "linux":
+    raise Refused("freshsweep runs trials on Linux only. On Windows, use WSL 2.")
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_LIBC = ctypes.CDLL(None)
+PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
+_KEEPER = (
+    "import sys; sys.path.append(sys.argv[1]); from freshsweep.system.processes import keep;"
+    "sys.path.pop(); keep(*sys.argv[2:])"
+)
+
+
+def die_with_parent(parent: int, signum: int = signal.SIGKILL) -> None:
+    """The signal comes when the *thread* that forked us ends."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signum, 0, 0, 0)
+    if os.getppid() != parent:  # It died before the request was made.
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def children(pid: int) -> list[int]:
+    if procfs.LISTS_CHILDREN:
+        return procfs.children(pid)
+    import psutil
+
+    with suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(pid).children()]
+    return []
+
+
+def descendants(pid: int) -> list[int]:
+    found = children(pid)
+    for child in found:
+        found += children(child)
+    return found
+
+
+def signal_all(pids: Sequence[int], signum: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signum)
+
+
+def kill_descendants(patience_s: float = 10.0) -> None:
+    """Only for a process that adopts orphans and has no child it wants to keep."""
+    deadline = time.monotonic() + patience_s
+    while (pids := descendants(os.getpid())) and time.monotonic() < deadline:
+        signal_all(pids, signal.SIGKILL)
+        time.sleep(0.005)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def signal_name(signum: int) -> str:
+    try:
+        return signal.Signals(signum).name
+    except ValueError:
+        return f"signal {signum}"
+
+
+def start_kept(
+    module: str,
+    channel: int,
+    *,
+    env: Mapping[str, str],
+    output: int,
+    scratch: str = "",
+) -> subprocess.Popen[bytes]:
+    """Run `module.main(channel)` below a keeper, which removes the folder `scratch` at its end.
+
+    Call it from a thread that lives as long as the program is needed.
+    """
+    arguments = [PACKAGE_PARENT, module, str(os.getpid()), str(channel), scratch]
+    return subprocess.Popen(
+        [sys.executable, "-u", "-P", "-c", _KEEPER, *arguments],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[channel],
+        start_new_session=True,
+    )
+
+
+def stop_kept(keeper: subprocess.Popen[bytes], patience_s: float = 3.0) -> None:
+    keeper.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        keeper.wait(patience_s)
+
+
+def import_quickly(name: str) -> ModuleType:
+    """A large import makes little garbage, yet spends a fifth of its time looking for some."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()  # No later collection has to walk it either.
+        gc.enable()
+
+
+def keep(module: str, parent: str, channel: str, scratch: str) -> NoReturn:
+    """The keeper's entry point."""
+    _become_ordinary()
+    wake_ups = {signal.SIGTERM, signal.SIGCHLD}
+    signal.pthread_sigmask(signal.SIG_SETMASK, wake_ups)
+    die_with_parent(int(parent), signal.SIGTERM)
+    adopt_orphans()
+    keeper = os.getpid()
+    if (program := os.fork()) == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        die_with_parent(keeper, signal.SIGTERM)
+        import_quickly(module).main(int(channel))
+        os._exit(0)
+    os.close(int(channel))
+    status = None
+    while status is None and signal.sigwait(wake_ups) == signal.SIGCHLD:
+        while status is None and (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            if reaped[0] == program:
+                status = os.waitstatus_to_exitcode(reaped[1])
+    kill_descendants()
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(128 - status if status is not None and status < 0 else status or 0)
+
+
+def _become_ordinary() -> None:
+    """Undo what a Ray actor's children inherit. Without privileges, the priority may stay low."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with suppress(OSError):
+        if os.getpriority(os.PRIO_PROCESS, 0) == 15:
+            os.setpriority(os.PRIO_PROCESS, 0, 0)
+    if procfs.oom_score() == 1000:
+        procfs.set_oom_score(0)

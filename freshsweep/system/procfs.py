@@ -1,0 +1,145 @@
+"""The one reader of /proc. It imports little, since every keeper loads it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_FIGURE = re.compile(rb"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
+_SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
+_OOM_KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
+
+
+class MappedRegion(NamedTuple):
+    addresses: str
+    permissions: str
+    name: str
+
+
+def _read(path: str) -> bytes:
+    """Empty if the process has gone, or the kernel has no such file."""
+    with suppress(OSError), open(os.path.join("/proc", path), "rb", buffering=0) as file:
+        return file.readall()
+    return b""
+
+
+def _write(path: str, text: bytes) -> bool:
+    with suppress(OSError), open(f"/proc/{path}", "wb", buffering=0) as file:
+        return bool(file.write(text))
+    return False
+
+
+def children(pid: int) -> list[int]:
+    """Only where `LISTS_CHILDREN`."""
+    with suppress(OSError):
+        tasks = os.listdir(f"/proc/{pid}/task")
+        return [int(n) for task in tasks for n in _read(f"{pid}/task/{task}/children").split()]
+    return []
+
+
+def resident_bytes(pid: int) -> int | None:
+    pages = _read(f"{pid}/statm").split()
+    return int(pages[1]) * PAGE_BYTES or None if pages else None
+
+
+def tree_bytes(pid: int, descendants: Collection[int]) -> int | None:
+    """Host memory with shared pages counted once.
+
+    Each of the two sums misses something: the first, pages that only the children share; the
+    second, the template's share of the worker's pages.
+    """
+    own = resident_bytes(pid)
+    if own is None or not descendants:
+        return own
+    shares = [_shares(child) for child in descendants]
+    private = own + sum(private for private, _ in shares)
+    return max(private, _shares(pid)[1] + sum(proportional for _, proportional in shares))
+
+
+def _shares(pid: int) -> tuple[int, int]:
+    """Private and proportional bytes."""
+    found = _SHARES.findall(_read(f"{pid}/smaps_rollup") or _read(f"{pid}/smaps"))
+    proportional = sum(int(size) for kind, size in found if kind == b"Pss")
+    return (sum(int(size) for _, size in found) - proportional) << 10, proportional << 10
+
+
+def kernel_oom_kills() -> int:
+    """How often the kernel has killed for memory: in our cgroup, or else on the machine."""
+    files = [f"/sys/fs/cgroup{path}/memory.events" for kinds, path in cgroups() if not kinds]
+    for file in (*files, "vmstat"):
+        if count := _OOM_KILLS.search(_read(file)):
+            return int(count[1])
+    return 0
+
+
+# The rest concerns this process.
+
+
+def status() -> dict[str, int]:
+    """Figures such as VmRSS and Threads. Sizes are in bytes."""
+    found = _FIGURE.findall(_read("self/status"))
+    return {name.decode(): int(figure) << 10 * bool(unit) for name, figure, unit in found}
+
+
+def reset_peak() -> bool:
+    """Make VmHWM start anew, if the kernel allows it."""
+    return _write("self/clear_refs", b"5")
+
+
+def cgroups() -> list[tuple[str, str]]:
+    """The controllers and the path of each. The unified hierarchy names no controllers."""
+    entries = (line.split(":", 2) for line in os.fsdecode(_read("self/cgroup")).splitlines())
+    return [(controllers, path) for _, controllers, path in entries]
+
+
+def descriptors() -> dict[int, str]:
+    """What each open descriptor points to."""
+    found = {}
+    for entry in os.listdir("/proc/self/fd"):
+        with suppress(OSError):  # The listing's own descriptor is closed by now.
+            found[int(entry)] = os.readlink(f"/proc/self/fd/{entry}")
+    return found
+
+
+def open_again(descriptor: int) -> int:
+    """The same file for reading, with an offset of its own."""
+    return os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+
+
+def threads() -> dict[int, str]:
+    """Each thread's name, as the kernel has it."""
+    names = {int(task): _read(f"self/task/{task}/comm") for task in os.listdir("/proc/self/task")}
+    return {task: os.fsdecode(name).strip() for task, name in names.items() if name}
+
+
+def mapped_regions() -> list[MappedRegion]:
+    lines = (line.split(maxsplit=5) for line in os.fsdecode(_read("self/maps")).splitlines())
+    return [MappedRegion(fields[0], fields[1], "".join(fields[5:])) for fields in lines]
+
+
+def has_mapped(name: bytes) -> bool:
+    return name in _read("self/maps")
+
+
+def page_entries(first: int, count: int) -> bytes:
+    """Eight bytes of the page map for each page."""
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        return os.pread(pagemap.fileno(), count * 8, first * 8)
+
+
+def variables_at_start() -> dict[str, str]:
+    entries = os.fsdecode(_read("self/environ")).split("\0")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+
+
+def oom_score() -> int:
+    return int(_read("self/oom_score_adj") or 0)
+
+
+def set_oom_score(score: int) -> None:
+    _write("self/oom_score_adj", b"%d" % score)

@@ -1,0 +1,82 @@
+"""The one owner of a trial's files: its folder, and its log."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from freshsweep.errors import redact
+from freshsweep.model.units import format_bytes
+
+HEAD_BYTES = 4 << 20
+TAIL_BYTES = 1 << 20
+
+
+class TrialFiles:
+    def __init__(self, sweep_folder: Path, number: int) -> None:
+        self.log = sweep_folder / self.log_name(number)
+        self.folder = self.log.parent
+
+    @staticmethod
+    def log_name(number: int) -> str:
+        """Relative to the sweep's folder."""
+        return f"trials/{number}/log.txt"
+
+    def set_aside(self) -> None:
+        """A folder of another study's trial must not pass for a new trial's checkpoint."""
+        with suppress(OSError):
+            self.folder.rename(f"{self.folder}.old-{time.time_ns()}")
+
+    def open_log(self, attempt: int) -> AttemptLog:
+        return AttemptLog(self.log, attempt)
+
+
+class AttemptLog:
+    """Capped, with both ends kept. A log that cannot be written never fails its trial."""
+
+    def __init__(self, path: Path, attempt: int) -> None:
+        self._descriptor: int | None = None
+        self._start = self._total = self._saved = 0
+        self._tail = bytearray()
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o666)
+            self._start = os.fstat(self._descriptor).st_size
+        if attempt > 1:
+            self.write(f"\n--- attempt {attempt} ---\n".encode())
+
+    def write(self, data: bytes) -> None:
+        if b"://" in data:
+            data = redact(data.decode("latin-1")).encode("latin-1")
+        if self._total < HEAD_BYTES:
+            self._put(data[: HEAD_BYTES - self._total], self._total)
+        self._total += len(data)
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+
+    def save_tail(self) -> None:
+        """Rewrite all that follows the head."""
+        if self._total <= max(HEAD_BYTES, self._saved):
+            return
+        self._saved = self._total
+        tail = self._tail[-(self._total - HEAD_BYTES) :]
+        if skipped := self._total - HEAD_BYTES - len(tail):
+            tail[:0] = f"\n[... {format_bytes(skipped):>10} of output left out ...]\n".encode()
+        self._put(bytes(tail), HEAD_BYTES)
+
+    def ending(self) -> str:
+        return self._tail[-(1 << 14) :].decode(errors="replace")
+
+    def close(self) -> None:
+        self.save_tail()
+        if self._descriptor is not None:
+            with suppress(OSError):
+                os.close(self._descriptor)
+        self._descriptor = None
+
+    def _put(self, data: bytes, offset: int) -> None:
+        if self._descriptor is not None:
+            with suppress(OSError):
+                os.pwrite(self._descriptor, data, self._start + offset)

@@ -1,0 +1,95 @@
+"""Which code is the user's, and whether two machines have the same of it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_ALWAYS_COMPARED = ("cloudpickle", "numpy", "optuna", "pydantic", "torch")
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+    return tuple(os.path.realpath(folder) + os.sep for folder in (*folders, str(_PACKAGE)))
+
+
+@functools.cache
+def _is_user_folder(folder: str) -> bool:
+    path = Path(folder).resolve()
+    if f"{path}{os.sep}".startswith(_library_folders()):
+        return False
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return False
+    # `pip install --target` puts libraries anywhere, but lists their files beside them.
+    return not any(path.is_relative_to(package) for package in _packages_on_path())
+
+
+@functools.cache
+def _packages_on_path() -> frozenset[Path]:
+    packages = set()
+    for entry in sys.path:
+        if not entry.endswith(("site-packages", "dist-packages")):
+            for listing in Path(entry).resolve().glob("*.dist-info/RECORD"):
+                tops = {line.partition("/")[0] for line in listing.read_text().splitlines()}
+                packages |= {listing.parent.parent / top for top in tops}
+    return frozenset(packages)
+
+
+def is_user_file(path: str | os.PathLike[str]) -> bool:
+    """Whether the file is outside the standard library, installed packages and freshsweep."""
+    folder = os.path.dirname(path)
+    return os.path.isabs(folder) and _is_user_folder(folder) and os.path.isfile(path)
+
+
+def module_file(module: object) -> str | None:
+    """A module's file, read so that a lazy module is not set off."""
+    if not issubclass(type(module), ModuleType):
+        return None
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def user_modules() -> dict[str, ModuleType]:
+    """The loaded modules that are the user's own."""
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if (file := module_file(module)) and is_user_file(file)
+    }
+
+
+def digests(files: Iterable[str]) -> dict[str, str | None]:
+    """Each file's hash; None where it cannot be read."""
+
+    def digest(file: str) -> str | None:
+        try:
+            return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
+        except OSError:
+            return None
+
+    return {file: digest(file) for file in sorted(files)}
+
+
+def versions() -> dict[str, str]:
+    """The versions that must agree between the driver and a node."""
+    own = "".join(filter(None, digests(map(str, _PACKAGE.rglob("*.py"))).values()))
+    found = {
+        "Python": "{}.{}".format(*sys.version_info),
+        "freshsweep": "code " + hashlib.sha256(own.encode()).hexdigest()[:8],
+    }
+    for name in _ALWAYS_COMPARED:
+        try:
+            # A driver with torch's CPU build may well drive nodes with its CUDA build.
+            found[name] = metadata.version(name).partition("+")[0]
+        except metadata.PackageNotFoundError:
+            found[name] = "missing"
+    return found

@@ -1,0 +1,1 @@
+"""A trial that is a command or a script."""

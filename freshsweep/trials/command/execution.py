@@ -1,0 +1,149 @@
+"""A trial that is a command: the worker starts it, reads its output and prunes it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from freshsweep.config import render_command
+from freshsweep.system.processes import descendants, signal_all, signal_name
+from freshsweep.trials import context, outcomes
+from freshsweep.trials.command.relay import Relay, connect
+from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
+from freshsweep.trials.oom import exhausted_in
+from freshsweep.trials.scores import MetricReader, Scores
+from freshsweep.wire.channel import Channel
+from freshsweep.wire.messages import Command, Failure, Plan, Result, Task
+
+_GRACE_S = 2.0
+_TAIL_BYTES = 8192
+_TAIL_LINES = 20
+
+RunScript = Callable[[Script, Channel], NoReturn]
+"""Runs in the forked child, sends a `Result` on the channel, and exits."""
+
+
+class CommandRun:
+    def __init__(self, command: Command, plan: Plan, task: Task, here: context.Context) -> None:
+        self._command = command
+        self._task = task
+        self._objectives = len(plan.directions)
+        self._argv = render_command(
+            list(command.argv), here.trial.params, trial_dir=here.dir, seed=task.seed
+        )
+        self._scores = Scores(here.trial)
+        self._reader = MetricReader(command.patterns if task.rank == 0 else ())
+        self._relay = Relay(plan, task, self._scores)
+        self._tail = b""
+        self._stop_at: float | None = None
+        self._script_pid: int | None = None
+
+    def run(self, run_script: RunScript) -> Result:
+        os.environ[context.ADDRESS_VARIABLE] = self._relay.address
+        output, inlet = os.pipe()
+        os.set_blocking(output, False)
+        script = Script.parse(self._argv)
+        if script and not script.shadows_a_loaded_module():
+            pid = self._script_pid = self._fork(script, inlet, run_script)
+        else:
+            try:
+                program = subprocess.Popen(resolve_python(self._argv), stdout=inlet, stderr=inlet)
+            except (OSError, ValueError) as error:
+                failure = Failure(type(error).__name__, f"cannot run {self._argv[0]}: {error}")
+                return Result("error", failure=failure, in_import=True)
+            pid = program.pid
+        os.close(inlet)
+        return self._result(self._follow(pid, output))
+
+    def _fork(self, script: Script, inlet: int, run_script: RunScript) -> int:
+        if (pid := os.fork()) == 0:
+            try:
+                os.dup2(inlet, 1)
+                os.dup2(inlet, 2)
+                channel, here = connect(self._relay.address)
+                context.enter(here)
+                run_script(script, channel)
+            finally:
+                os._exit(1)
+        return pid
+
+    def _follow(self, pid: int, output: int) -> int:
+        """Wait for the program, not for the end of its output: a grandchild may hold the pipe."""
+        is_open, next_signal = True, signal.SIGTERM
+        while True:
+            watched = select.poll()
+            for descriptor in self._relay.descriptors() + [output] * is_open:
+                watched.register(descriptor, select.POLLIN)
+            if not watched.poll(50 if is_open else 5):
+                self._take(self._reader.settle())
+            reaped, status = os.waitpid(pid, os.WNOHANG)
+            self._script_pid = None if reaped else self._script_pid
+            is_open = is_open and self._read(output)
+            self._relay.serve()
+            if reaped:
+                self._take(self._reader.feed(b"\n"))
+                return os.waitstatus_to_exitcode(status)
+            if self._scores.pruned and self._stop_at is None:
+                self._stop_at = time.monotonic() + _GRACE_S  # It is unwinding from `report`.
+            if self._stop_at is not None and time.monotonic() >= self._stop_at:
+                signal_all(descendants(os.getpid()), next_signal)
+                self._stop_at, next_signal = time.monotonic() + _GRACE_S, signal.SIGKILL
+
+    def _read(self, output: int) -> bool:
+        try:
+            data = os.read(output, 1 << 20)
+        except BlockingIOError:
+            return True
+        with open(1, "wb", closefd=False) as log:
+            log.write(data)
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._take(self._reader.feed(data))
+        return bool(data)
+
+    def _take(self, reports: list[tuple[float, ...]]) -> None:
+        for values in reports:
+            if self._scores.add(values, None) and self._stop_at is None:
+                self._stop_at = time.monotonic()
+                if self._script_pid is not None:
+                    self._stop_at += _GRACE_S
+                    os.kill(self._script_pid, PRUNE_SIGNAL)
+
+    def _result(self, status: int) -> Result:
+        own = self._relay.script_result
+        verdict = self._judge(status, own)
+        if own is None:
+            return verdict
+        return dataclasses.replace(verdict, measured=own.measured, cuda=own.cuda, doubts=own.doubts)
+
+    def _judge(self, status: int, own: Result | None) -> Result:
+        text = self._tail.decode(errors="replace")
+        lines = "\n".join(["Last lines of output:", *text.splitlines()[-_TAIL_LINES:]])
+        if self._scores.pruned:
+            return Result("pruned")
+        if own and own.failure and own.failure.kind == "SystemExit":
+            failure = dataclasses.replace(own.failure, traceback=lines)
+            return dataclasses.replace(own, failure=failure)
+        if own and own.outcome != "complete":
+            return own
+        if own is None and status < 0:
+            failure = Failure(signal_name(-status), "the command was killed by this signal", lines)
+            return Result("crashed", failure=failure)
+        if own is None and status > 0:
+            exhausted = exhausted_in(text)
+            failure = Failure("CommandFailed", f"it exited with status {status}", lines)
+            return Result("oom" if exhausted else "error", failure=failure, exhausted=exhausted)
+        if self._task.rank:
+            return Result("complete")
+        values = self._scores.best if self._command.result == "best" else self._scores.last
+        if values is not None:
+            return outcomes.from_value(values, self._objectives)
+        if patterns := self._command.patterns:
+            return outcomes.invalid(f"no line of output matched {' and '.join(patterns)}", lines)
+        message = "the command reported nothing; set `metric`, or call freshsweep.report()"
+        return outcomes.invalid(message, lines)

@@ -1,0 +1,95 @@
+"""Importing the user's objective."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import optuna
+
+from freshsweep.errors import Refused
+from freshsweep.system.user_code import is_user_file
+
+Objective = Callable[[optuna.Trial], Any]
+
+_importing = False
+
+
+def load(target: str, root: Path) -> Objective:
+    """`target` is `/path/to/file.py:function` or `package.module:function`."""
+    source, _, name = target.rpartition(":")
+    sys.path.insert(0, str(root))
+    is_file = source.endswith(".py")
+    found: Any = _import_file(Path(source)) if is_file else importlib.import_module(source)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            close = get_close_matches(part, dir(found), n=1)
+            hint = f'; did you mean "{close[0]}"?' if close else "."
+            raise Refused(f'{source} has no "{name}"{hint}')
+        found = getattr(found, part)
+    if not callable(found):
+        raise Refused(f'"{name}" in {source} is not a function.')
+    _check_signature(found, f'"{name}" in {source}')
+    objective: Objective = found
+    return objective
+
+
+def _check_signature(objective: Objective, label: str) -> None:
+    try:
+        inspect.signature(objective, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        raise Refused(f"{label} must take one argument, the trial ({error}).") from None
+    except ValueError:  # It has no signature to check.
+        pass
+
+
+def _import_file(file: Path) -> ModuleType:
+    folder, parts = file.parent, [file.stem]
+    sys.path.insert(0, str(folder))
+    while (folder / "__init__.py").exists() and folder.name.isidentifier():
+        folder, parts = folder.parent, [folder.name, *parts]
+    if parts[0] in sys.modules:  # The user's `random.py` must not replace the real one.
+        parts = [f"{file.stem}_objective"]
+    elif len(parts) > 1:
+        sys.path.insert(0, str(folder))
+        return importlib.import_module(".".join(parts))
+    spec = importlib.util.spec_from_file_location(parts[0], file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[parts[0]] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def refuse_if_importing() -> None:
+    """A sweep that starts as its own objective is imported would start again for ever."""
+    if _importing:
+        _refuse()
+
+
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    stack = inspect.stack()
+    frame = next((frame for frame in stack if is_user_file(frame.filename)), stack[1])
+    line = "".join(frame.code_context or []).strip()
+    raise Refused(
+        f"{frame.filename}:{frame.lineno} starts a sweep when it is imported: {line}\n"
+        'Put that line, and the one that creates the study, under `if __name__ == "__main__":`.'
+    )
+
+
+@contextmanager
+def sweeps_forbidden() -> Iterator[None]:
+    global _importing
+    original = optuna.Study.optimize
+    _importing, optuna.Study.optimize = True, _refuse  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        _importing, optuna.Study.optimize = False, original  # type: ignore[method-assign]

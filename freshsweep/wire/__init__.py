@@ -1,0 +1,1 @@
+"""How the processes of a sweep talk, and what they say."""

@@ -1,0 +1,65 @@
+"""What a trial can ask of the driver. Each travels pickled, inside a `Call`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+
+@dataclass(frozen=True)
+class Suggest:
+    name: str
+    distribution: BaseDistribution
+
+
+@dataclass(frozen=True)
+class ReportStep:
+    """The one request whose caller does not wait."""
+
+    value: float
+    step: int
+
+
+@dataclass(frozen=True)
+class ShouldPrune:
+    pass
+
+
+@dataclass(frozen=True)
+class SetUserAttr:
+    key: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class StopStudy:
+    pass
+
+
+@dataclass(frozen=True)
+class UseStorage:
+    """A public method of `BaseStorage`."""
+
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ReadAttribute:
+    of: Literal["study", "trial"]
+    name: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """`freshsweep.report` in a command. Its worker answers, with whether to prune."""
+
+    values: tuple[float, ...]
+    step: int | None
+
+
+Request = Suggest | ReportStep | ShouldPrune | SetUserAttr | StopStudy | UseStorage | ReadAttribute

@@ -1,0 +1,278 @@
+"""The messages between driver, supervisor, template and worker.
+
+Whatever may hold Optuna's or the user's objects travels as bytes, so a supervisor relays it
+without importing either.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from freshsweep.config import Settings
+from freshsweep.model.record import Finding, Measurements, Outcome, Worker
+from freshsweep.model.sweep import Direction
+
+Key = tuple[int, int]
+"""An attempt: the trial's number, and the attempt's."""
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """An objective pickled by the caller of `optimize`, with the state that it relies on."""
+
+    payload: bytes = field(repr=False)
+    sys_path: tuple[str, ...]
+    main_file: str | None
+    argv: tuple[str, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    patterns: tuple[str, ...]
+    result: Literal["last", "best"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same for every trial of a run."""
+
+    objective: str | Shipped | Command
+    settings: Settings
+    root: Path
+    """Where trials run."""
+    dir: Path
+    seed: int
+    study_name: str
+    study_id: int
+    directions: tuple[Direction, ...]
+    ranks: int | None = None
+    """None unless a trial's processes get torchrun's variables."""
+    checking: bool = False
+    """Keep the worker whatever its audit finds, and give the audit all the time it needs."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an attempt did not complete."""
+
+    kind: str
+    """An exception's class, a signal's name, or a word such as "Timeout"."""
+    message: str
+    traceback: str = ""
+    origin: str = ""
+    """The file and line that raised."""
+    classes: tuple[str, ...] = ()
+    """The qualified names of the exception's class and its bases."""
+    pickled: bytes | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        headline = f"{self.kind}: {self.message}" if self.message else self.kind
+        return f"{headline}\n\n{self.traceback}".rstrip()
+
+
+@dataclass(frozen=True)
+class CudaUse:
+    """How a trial used CUDA."""
+
+    uuids: tuple[str, ...] = ()
+    cudnn: bool = False
+    configured: bool = False
+    """It set variables that CUDA reads only as it starts."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one rank's attempt ended. A worker sends it before its audit, and again after."""
+
+    outcome: Outcome
+    values: tuple[float, ...] | None = None
+    failure: Failure | None = None
+    exhausted: Literal["gpu", "host", "cap"] | None = None
+    in_import: bool = False
+    measured: Measurements = field(default_factory=Measurements)
+    cuda: CudaUse = CudaUse()
+    doubts: tuple[str, ...] = ()
+    """Sentences on what could not be measured or audited here. The driver says each once."""
+
+    def measuring(self, **fields: Any) -> Result:
+        return replace(self, measured=self.measured.model_copy(update=fields))
+
+
+# Driver to supervisor. `Task` and `Reply` go on to a worker.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a supervisor needs to start."""
+
+    plan: Plan
+    env: dict[str, str] = field(repr=False)
+    """The whole environment of its template."""
+    node: str
+    gpus: tuple[str, ...] = ()
+    head_start: str | None = None
+    """The address of a template that was started ahead and is waiting for a supervisor."""
+
+
+@dataclass(frozen=True)
+class Task:
+    key: Key
+    seed: int
+    trial: bytes = field(repr=False)
+    """The pickled FrozenTrial."""
+    alone: bool = False
+    """Run in a new process, with no other worker on the card."""
+    width: int = 1
+    """How many trials the supervisor is meant to run at once; 0 if this is the only one."""
+    rank: int = 0
+    port: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    key: Key
+    rank: int
+    id: int
+    """That of its call."""
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End the attempt with this result, unless it has one of its own by now."""
+
+    key: Key
+    result: Result
+
+
+# Worker to supervisor. `Call` goes on to the driver.
+
+
+@dataclass(frozen=True)
+class Begun:
+    """The user's code starts now."""
+
+    host_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Call:
+    key: Key
+    rank: int
+    id: int
+    payload: bytes
+    """One of `wire.calls`."""
+    wants_reply: bool
+
+    def reply(self, payload: bytes) -> Reply:
+        return Reply(self.key, self.rank, self.id, payload)
+
+
+@dataclass(frozen=True)
+class Released:
+    """The worker has nothing more to say of its trial."""
+
+    reusable: bool
+    clean: bool
+    """It holds nothing that the next trial might need, so nobody has to wait for its exit."""
+
+
+# Supervisor to template, and back. `Imported` and `Down` go on to the driver.
+
+
+@dataclass(frozen=True)
+class Boot:
+    plan: Plan
+    gpus: tuple[str, ...]
+    hazards: tuple[Finding, ...]
+    """If there are any, workers import the user's code after the fork."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Comes with two descriptors: the worker's channel and its output."""
+
+    worker: int
+
+
+@dataclass(frozen=True)
+class Kill:
+    worker: int
+    signum: int
+
+
+@dataclass(frozen=True)
+class Imported:
+    code: dict[str, str | None]
+    """The hash of each of the user's files that was loaded."""
+    hazards: tuple[Finding, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Forked:
+    worker: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class Exited:
+    """The worker and all that it started are gone."""
+
+    worker: int
+    status: int
+
+
+@dataclass(frozen=True)
+class Warm:
+    """To an idle worker: start CUDA now."""
+
+    cudnn: bool
+
+
+# Supervisor to driver.
+
+
+@dataclass(frozen=True)
+class Down:
+    """The supervisor can run nothing more; its attempts in flight are lost."""
+
+    reason: str
+    for_good: bool = False
+    """Another supervisor on this node would fail in the same way."""
+
+
+@dataclass(frozen=True)
+class Assigned:
+    key: Key
+    worker: Worker
+
+
+@dataclass(frozen=True)
+class Ended:
+    key: Key
+    result: Result
+    shared: bool = False
+    """Another of our processes held GPU memory that this attempt could have used."""
+    void: bool = False
+    """The attempt needed a worker that had not started CUDA, and its result must not count."""
+    overhead_s: float = 0.0
+    """Time spent starting and ending processes."""
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What the supervisor's trials use at this moment, and what its cards have to offer."""
+
+    host_bytes: int | None = None
+    gpu_bytes: int | None = None
+    gpu_room_bytes: int | None = None
+    """The cards' memory less what other people's processes hold."""
+    gpu_utilization: float | None = None
+
+
+Order = Task | Reply | Stop
+Event = Imported | Down | Assigned | Call | Ended | Pulse

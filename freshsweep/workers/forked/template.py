@@ -1,0 +1,175 @@
+"""The template: imports torch and the user's code once, then forks a worker on request."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import os
+import select
+import signal
+import time
+import traceback
+import warnings
+from contextlib import suppress
+from typing import NoReturn
+
+import torch
+
+from freshsweep.errors import Refused
+from freshsweep.system import processes, user_code
+from freshsweep.trials import outcomes
+from freshsweep.trials.command.script import Script
+from freshsweep.wire.channel import Channel
+from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
+from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked.hazards import ImportWatch, OpenFile
+from freshsweep.workers.forked.program import Program
+from freshsweep.workers.forked.worker import WorkerProcess
+
+_ORPHAN_PATIENCE_S = 10.0
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable()
+    warmup.import_what_trials_need()
+    channel = Channel.inherited(descriptor)
+    boot: Boot = channel.receive()
+    plan = boot.plan
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(boot.gpus)
+    os.chdir(plan.root)
+    processes.adopt_orphans()
+    torch.cuda.is_available()  # NVML opens its devices now, and the user's import isn't blamed.
+    # Python 3.12 warns of any fork with native threads; `ImportWatch` judges which are safe.
+    warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
+    watch, program = ImportWatch(), None
+    # A rank's import may read torchrun's variables, which it has only after the fork.
+    if not boot.hazards and (plan.ranks is None or isinstance(plan.objective, Command)):
+        try:
+            program = Program.load(plan)
+        except BaseException as error:
+            channel.send(Down(_explain(error), for_good=True))
+            return
+    exiting.flush_files()
+    hazards = tuple(watch.hazards()) if program else ()
+    if program and not hazards:
+        program.take_baseline(plan, in_template=True)
+    notes = tuple(program.warnings) if program else ()
+    channel.send(Imported(user_code.digests(_user_files(plan)), hazards, notes))
+    if hazards:
+        exiting.run_exit_handlers()
+        return
+    gc.collect()
+    gc.freeze()  # A worker's collections then leave the shared pages alone.
+    Template(channel, plan, program, watch.files_to_reopen()).serve()
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, Refused):
+        return str(error)
+    return f"The objective cannot be imported:\n{outcomes.describe(error).traceback.rstrip()}"
+
+
+def _user_files(plan: Plan) -> set[str]:
+    files = {user_code.module_file(module) or "" for module in user_code.user_modules().values()}
+    if isinstance(plan.objective, str):
+        files.add(plan.objective.rpartition(":")[0])
+    elif isinstance(plan.objective, Command):
+        script = Script.parse(plan.objective.argv)
+        files.add(str(script.file) if script else "")
+        files |= {os.path.abspath(word) for word in plan.objective.argv if word.endswith(".sh")}
+    return set(filter(os.path.isfile, files))
+
+
+class Template:
+    def __init__(
+        self, channel: Channel, plan: Plan, program: Program | None, files: list[OpenFile]
+    ) -> None:
+        self._channel = channel
+        self._plan = plan
+        self._program = program
+        self._files = files
+        self._workers: dict[int, int] = {}  # pid: worker
+        self._unreported: list[tuple[float, Exited]] = []
+        self._stopping = False
+        self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
+        self._user_handlers = {
+            signal.SIGCHLD: signal.signal(signal.SIGCHLD, lambda *_: None),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, self._stop),
+        }
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def serve(self) -> None:
+        watched = select.poll()
+        watched.register(self._channel, select.POLLIN)
+        watched.register(self._wake_up[0], select.POLLIN)
+        with suppress(ConnectionError):
+            while not self._stopping and not self._channel.at_end:
+                watched.poll(10 if self._unreported else None)
+                with suppress(BlockingIOError):
+                    os.read(self._wake_up[0], 4096)
+                for message in self._channel.drain():
+                    if isinstance(message, Fork):
+                        self._fork(message.worker)
+                    else:
+                        self._kill(message)
+                self._reap()
+        processes.kill_descendants()
+        exiting.run_exit_handlers()  # Those of the user's import, such as a temporary folder's.
+
+    def _fork(self, worker: int) -> None:
+        line, output = self._channel.take_descriptor(), self._channel.take_descriptor()
+        template = os.getpid()
+        if (pid := os.fork()) == 0:
+            self._become_worker(template, line, output)
+        with suppress(OSError):  # The child does so too; whoever is first closes the race.
+            os.setpgid(pid, pid)
+        os.close(line)
+        os.close(output)
+        self._workers[pid] = worker
+        self._channel.send(Forked(worker, pid))
+
+    def _become_worker(self, template: int, line: int, output: int) -> NoReturn:
+        try:
+            os.setpgid(0, 0)
+            processes.die_with_parent(template)
+            processes.adopt_orphans()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            signal.set_wakeup_fd(-1)
+            for signum, handler in self._user_handlers.items():
+                signal.signal(signum, handler or signal.SIG_DFL)
+            for descriptor in (output, *self._wake_up):
+                os.close(descriptor)
+            self._channel.close()
+            for file in self._files:
+                file.reopen()
+            WorkerProcess(Channel.inherited(line), self._plan, self._program).serve()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _kill(self, order: Kill) -> None:
+        for pid, worker in self._workers.items():
+            if worker == order.worker:  # Not reaped yet, so the pid is still the worker's.
+                processes.signal_all([pid, *processes.descendants(pid)], order.signum)
+
+    def _reap(self) -> None:
+        now = time.monotonic()
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if (worker := self._workers.pop(reaped[0], None)) is not None:
+                    exited = Exited(worker, os.waitstatus_to_exitcode(reaped[1]))
+                    self._unreported.append((now + _ORPHAN_PATIENCE_S, exited))
+        if not self._unreported:
+            return
+        # A living worker adopts its own orphans, so any other child of ours is a dead worker's.
+        orphans = [pid for pid in processes.children(os.getpid()) if pid not in self._workers]
+        for orphan in orphans:
+            processes.signal_all([orphan, *processes.descendants(orphan)], signal.SIGKILL)
+        while self._unreported and (not orphans or self._unreported[0][0] < now):
+            self._channel.send(self._unreported.pop(0)[1])

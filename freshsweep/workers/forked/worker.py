@@ -1,0 +1,236 @@
+"""A worker: runs a trial on its main thread, measures it, and audits itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import torch
+
+from freshsweep.audit.auditor import Audit
+from freshsweep.measure.meter import Meter, cuda_uuids, release_caches
+from freshsweep.measure.profile import Profiler
+from freshsweep.model.record import Memory
+from freshsweep.system import procfs
+from freshsweep.system.trial_files import TrialFiles
+from freshsweep.trials import context, outcomes
+from freshsweep.trials.command.execution import CommandRun
+from freshsweep.trials.command.script import Script
+from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
+from freshsweep.trials.link import LINK
+from freshsweep.trials.scores import Scores
+from freshsweep.wire.channel import Channel
+from freshsweep.wire.messages import Begun, Command, CudaUse, Plan, Released, Result, Task, Warm
+from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked.program import Program, seed_generators
+
+_READ_AS_CUDA_STARTS = re.compile(r"CUDA_|CUBLAS|CUDNN|NVIDIA_|PYTORCH_\w*(ALLOC|CUDA)|TORCH_CU")
+# An audit that takes longer than a new process would is not worth finishing.
+_CPU_AUDIT_S = 0.25
+_GPU_AUDIT_S = 1.0
+_UNHURRIED_AUDIT_S = 600.0
+
+
+class WorkerProcess:
+    def __init__(self, channel: Channel, plan: Plan, program: Program | None) -> None:
+        self._channel = channel
+        self._plan = plan
+        self._settings = plan.settings
+        self._program = program
+        self._pid = os.getpid()
+        self._import_s = 0.0
+        exiting.disown_exit_handlers()
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            faulthandler.register(signal.SIGTERM, chain=True)  # Shows where a hung trial was.
+        self._mark_baseline()
+
+    def serve(self) -> None:
+        with suppress(EOFError):
+            while True:
+                message = self._channel.receive()
+                if isinstance(message, Warm):
+                    self._warm(message)
+                elif isinstance(message, Task) and not self._take(message):
+                    return
+
+    def _mark_baseline(self) -> None:
+        if self._program and self._program.auditor:
+            self._program.auditor.after_fork()
+
+    def _warm(self, order: Warm) -> None:
+        warmup.start_cuda(order.cudnn)
+        release_caches()
+        self._mark_baseline()
+
+    def _take(self, task: Task) -> bool:
+        """Run one trial, and say whether the worker may run another."""
+        if self._plan.ranks:
+            os.environ.update(_torchrun_variables(task, self._plan.ranks))
+        clean = reusable = False
+        if isinstance(self._plan.objective, Command):
+            self._channel.send(self._run_command(self._plan.objective, task))
+        elif program := self._loaded():
+            result, meter = self._run_function(program, task)
+            self._channel.send(result)  # Whatever happens to the audit, the result is safe.
+            fit = result.outcome in ("complete", "pruned", "invalid") and not self._plan.ranks
+            wanted = fit and (self._settings.isolation == "audited" or self._plan.checking)
+            release_caches()
+            memory = Memory.largest([result.measured.memory, meter.retained()])
+            audit = self._audit(program, wanted)
+            findings = [*result.measured.findings, *audit.findings]
+            self._channel.send(result.measuring(memory=memory, findings=findings))
+            clean = fit and audit.clean
+            reusable = wanted and (clean or self._plan.checking)
+        if not reusable:
+            exiting.run_exit_handlers()
+        self._channel.send(Released(reusable, clean))
+        return reusable
+
+    def _loaded(self) -> Program | None:
+        if self._program is None:
+            started = time.monotonic()
+            try:
+                self._program = Program.load(self._plan)
+            except BaseException as error:
+                result = self._failed(error)
+                self._channel.send(dataclasses.replace(result, in_import=True))
+                return None
+            self._import_s = time.monotonic() - started
+            self._program.take_baseline(self._plan, in_template=False)
+        return self._program
+
+    def _enter(self, study: ForwardingStudy, task: Task) -> context.Context:
+        trial = ForwardingTrial(study, task)
+        number, attempt = task.key
+        folder = TrialFiles(self._plan.dir, number).folder
+        here = context.Context(trial, folder, attempt, Scores(trial).add)
+        LINK.open(self._channel, task)
+        context.enter(here)
+        self._channel.send(Begun(procfs.resident_bytes(self._pid)))
+        return here
+
+    def _run_function(self, program: Program, task: Task) -> tuple[Result, Meter]:
+        trial = self._enter(program.study, task).trial
+
+        def call() -> Result:
+            assert program.objective is not None
+            value = program.objective(trial)
+            if task.rank:
+                return Result("complete")
+            return outcomes.from_value(value, len(self._plan.directions))
+
+        try:
+            return self._measure(call, task.seed)
+        finally:
+            LINK.close()
+            context.enter(None)
+
+    def _run_command(self, command: Command, task: Task) -> Result:
+        def run_script(script: Script, channel: Channel) -> NoReturn:
+            def call() -> Result:
+                script.run()
+                return Result("complete")
+
+            self._pid = os.getpid()
+            self._channel.close()
+            result, meter = self._measure(call, task.seed)
+            channel.send(result)
+            exiting.run_exit_handlers()
+            vars(sys.modules["__main__"]).clear()  # A script's globals are its local variables.
+            release_caches()
+            memory = Memory.largest([result.measured.memory, meter.retained()])
+            channel.send(result.measuring(memory=memory))
+            os._exit(0)
+
+        here = self._enter(ForwardingStudy(self._plan), task)
+        started = time.monotonic()
+        result = CommandRun(command, self._plan, task, here).run(run_script)
+        return result.measuring(duration_s=time.monotonic() - started)
+
+    def _measure(self, call: Callable[[], Result], seed: int) -> tuple[Result, Meter]:
+        settings = self._settings
+        profiler = Profiler(settings.precision) if settings.profile or settings.precision else None
+        variables = _cuda_variables()
+        seed_generators(seed)
+        meter, started = Meter(), time.monotonic()
+        try:
+            _cap_gpu_memory(settings.gpu_memory)
+            if profiler:
+                profiler.start()
+            result = call()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()  # A kernel's fault belongs to the trial that launched it.
+        except BaseException as error:
+            result = self._failed(error)
+        if os.getpid() != self._pid:  # The trial forked, and this is its child.
+            os._exit(0 if result.failure is None else 1)
+        duration, memory = time.monotonic() - started, meter.peaks()
+        uuids = cuda_uuids()
+        cuda = CudaUse(uuids, bool(uuids) and _uses_cudnn(), _cuda_variables() != variables)
+        result = dataclasses.replace(result, cuda=cuda).measuring(
+            duration_s=duration, memory=memory
+        )
+        if profiler:
+            profile, advice = profiler.stop(memory)
+            profiled = profile if settings.profile else None
+            result = result.measuring(profile=profiled, findings=list(advice))
+        return result, meter
+
+    def _failed(self, error: BaseException) -> Result:
+        result = outcomes.from_exception(error)
+        if result.failure:
+            with suppress(Exception):
+                print(result.failure.traceback, end="", file=sys.__stderr__)
+        return result
+
+    def _audit(self, program: Program, will_reuse: bool) -> Audit:
+        assert program.auditor is not None
+        budget = self._import_s + (_GPU_AUDIT_S if torch.cuda.is_initialized() else _CPU_AUDIT_S)
+        if self._plan.checking:
+            budget = _UNHURRIED_AUDIT_S
+        audit = program.auditor.audit(budget, will_reuse=will_reuse)
+        if audit.doubt and will_reuse:
+            print(f"freshsweep: the audit is incomplete: {audit.doubt}", file=sys.__stderr__)
+        if self._plan.ranks:  # torch's store keeps its sockets, and a rank is never used again.
+            kept = [found for found in audit.findings if not found.where.startswith("open ")]
+            return dataclasses.replace(audit, findings=kept)
+        return audit
+
+
+def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:
+    variables: dict[str, object] = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": task.port,
+        "GROUP_RANK": 0,
+        "GROUP_WORLD_SIZE": 1,
+        "TORCHELASTIC_RUN_ID": "trial-{}-{}".format(*task.key),
+        "TORCHELASTIC_RESTART_COUNT": task.key[1] - 1,
+    }
+    for prefix in ("", "LOCAL_", "ROLE_"):
+        variables |= {f"{prefix}RANK": task.rank, f"{prefix}WORLD_SIZE": ranks}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _cuda_variables() -> dict[str, str]:
+    names = filter(_READ_AS_CUDA_STARTS.match, os.environ)
+    return {name: os.environ[name] for name in names if name != "CUDA_MODULE_LOADING"}
+
+
+def _uses_cudnn() -> bool:
+    """cuDNN loads its engines on first use."""
+    return procfs.has_mapped(b"libcudnn_engines")
+
+
+def _cap_gpu_memory(limit: int | None) -> None:
+    if limit is not None and torch.cuda.is_available():
+        for index in range(torch.cuda.device_count()):
+            total = torch.cuda.get_device_properties(index).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, limit / total), index)

@@ -1,0 +1,1 @@
+"""The supervisor's process. It never imports torch."""

@@ -1,0 +1,195 @@
+"""One attempt at a trial, as its supervisor follows it: limits, endings and polled memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import signal
+import time
+from collections.abc import Callable
+
+from freshsweep.model.record import Memory
+from freshsweep.system import procfs
+from freshsweep.system.processes import descendants
+from freshsweep.system.trial_files import TrialFiles
+from freshsweep.wire.folding import fold, is_echo, verdict
+from freshsweep.wire.messages import Ended, Plan, Result, Task
+from freshsweep.workers.supervisor import deaths
+from freshsweep.workers.supervisor.handles import WorkerHandle
+
+GRACE_S = 2.0
+"""Between TERM and KILL, and for ranks to follow one that was pruned."""
+_IMPORT_PATIENCE_S = 600.0
+_EXIT_PATIENCE_S = 600.0
+_HURRIED_EXIT_S = 10.0
+_SLOW_DRIVER_S = 1.0
+_FORKED_TOO_LATE = ("re-initialize CUDA", "autograd's threading")
+_CONTEXT_ALLOWANCE = 3 << 29  # What CUDA itself may take in a process, beyond `gpu_memory`.
+
+
+class LocalAttempt:
+    def __init__(
+        self,
+        plan: Plan,
+        task: Task,
+        workers: list[WorkerHandle],
+        kill: Callable[[WorkerHandle, int], None],
+    ) -> None:
+        self.task = task
+        self.workers = workers
+        self.log = TrialFiles(plan.dir, task.key[0]).open_log(task.key[1])
+        self.host_bytes: int | None = None
+        self.gpu_bytes: int | None = None
+        self.pids: set[int] = set()
+        self.begun: float | None = None
+        self.shared = False
+        self._settings = plan.settings
+        self._kill = kill
+        self.assigned = time.monotonic()
+        self._oom_kills = procfs.kernel_oom_kills()
+        self._polled = [Memory() for _ in workers]
+        self._results: dict[int, Result] = {}
+        self._imposed: Result | None = None
+        self._asked_at: float | None = None
+        self._deadline = self.assigned + _IMPORT_PATIENCE_S + self._limit_s
+        self._signal_at = math.inf
+        self._signum = signal.SIGTERM
+
+    @property
+    def _limit_s(self) -> float:
+        return self._settings.trial_timeout or math.inf
+
+    @property
+    def next_alarm(self) -> float:
+        return min(self._deadline, self._signal_at)
+
+    @property
+    def is_untouched(self) -> bool:
+        """It has not begun, and nobody has ended it."""
+        return self.begun is None and self._imposed is None
+
+    @property
+    def is_over(self) -> bool:
+        return all(
+            worker.status is not None
+            or (worker.released and (worker.released.clean or worker.released.reusable))
+            for worker in self.workers
+        )
+
+    def begin(self, rank: int, host_bytes: int | None) -> None:
+        self._polled[rank] = Memory(host_start_bytes=host_bytes, host_peak_bytes=host_bytes)
+        if self.begun is None:
+            self.begun = time.monotonic()
+            self._deadline = self.begun + self._limit_s
+
+    def asked(self) -> None:
+        self._asked_at = self._asked_at or time.monotonic()
+
+    def answered(self) -> None:
+        """Time lost to a driver that waits for its database is not the trial's."""
+        waited = time.monotonic() - (self._asked_at or math.inf)
+        self._asked_at = None
+        if waited > _SLOW_DRIVER_S:
+            self._deadline += waited
+
+    def take(self, rank: int, result: Result) -> None:
+        """A rank's result: its own, first before and then after its audit, or that of its death."""
+        killed = result.outcome == "crashed" and result.failure and result.failure.kind == "SIGKILL"
+        if killed and procfs.kernel_oom_kills() > self._oom_kills:
+            result = dataclasses.replace(deaths.killed_for_memory(), measured=result.measured)
+        self.workers[rank].result = result
+        if rank in self._results or self._signum != signal.SIGTERM:
+            return  # What a rank says after we signalled it is our doing.
+        self._results[rank] = result
+        now = time.monotonic()
+        if len(self._results) == len(self.workers):
+            self._signal_at = math.inf
+            self._deadline = min(max(self._deadline, now + _HURRIED_EXIT_S), now + _EXIT_PATIENCE_S)
+        elif result.outcome != "complete":
+            can_wait = result.outcome in ("pruned", "invalid") or is_echo(result)
+            self._signal_at = min(self._signal_at, now + GRACE_S * can_wait)
+
+    def exited(self, rank: int, status: int) -> None:
+        if self.workers[rank].result is None:
+            self.take(rank, deaths.crashed(status, self.log.ending()))
+
+    def enforce(self, now: float) -> None:
+        if self._asked_at is not None and now - self._asked_at > _SLOW_DRIVER_S:
+            self.answered()
+            self._asked_at = now
+        if now >= self._deadline:
+            self.impose(deaths.timed_out(self._limit_s))
+        if now >= self._signal_at:
+            lingering = self._signum == signal.SIGKILL or len(self._results) == len(self.workers)
+            for worker in self.workers:
+                if worker.status is None and (lingering or worker.result is None):
+                    worker.retired = True
+                    self._kill(worker, self._signum)
+            self._signal_at, self._signum = now + GRACE_S, signal.SIGKILL
+
+    def impose(self, result: Result) -> None:
+        """End the ranks. The result stands unless they had one of their own by now."""
+        undecided = all(known.outcome == "complete" for known in self._results.values())
+        if undecided and len(self._results) < len(self.workers):
+            self._imposed = self._imposed or result
+        self._deadline = math.inf
+        if self._signum == signal.SIGTERM:
+            self._signal_at = time.monotonic()
+
+    def measure(self, gpu_by_pid: dict[int, int]) -> None:
+        self.log.save_tail()
+        hosts, gpus = [], []
+        for rank, worker in enumerate(self.workers):
+            if worker.pid is None or worker.result or self._polled[rank].host_start_bytes is None:
+                continue
+            children = descendants(worker.pid)
+            self.pids |= {worker.pid, *children}
+            host = procfs.tree_bytes(worker.pid, children)
+            on_gpu = [gpu_by_pid[pid] for pid in (worker.pid, *children) if pid in gpu_by_pid]
+            now = Memory(host_peak_bytes=host, gpu_peak_process_bytes=sum(on_gpu) or None)
+            self._polled[rank] = Memory.largest([self._polled[rank], now])
+            hosts.append(host or 0)
+            gpus += on_gpu
+        self.host_bytes, self.gpu_bytes = sum(hosts) or None, sum(gpus) or None
+        if (cap := self._settings.host_memory) and sum(hosts) > cap:
+            self.impose(deaths.over_cap("host_memory", sum(hosts), cap))
+            self._signum = signal.SIGKILL  # It could take the machine's memory while it unwinds.
+            self._signal_at = time.monotonic()
+        # torch's allocator enforces `gpu_memory` exactly; this catches all that bypasses it.
+        if (cap := self._settings.gpu_memory) and max(gpus, default=0) > cap + _CONTEXT_ALLOWANCE:
+            self.impose(deaths.over_cap("gpu_memory", max(gpus), cap))
+
+    def end(self) -> Ended:
+        self.log.close()
+        result = self._imposed or verdict(self._results)
+        if result.outcome == "timeout" and result.failure:
+            stack = deaths.python_stack(self.log.ending())
+            result = dataclasses.replace(
+                result, failure=dataclasses.replace(result.failure, traceback=stack)
+            )
+        own = [worker.result or Result("crashed") for worker in self.workers]
+        ranks = [
+            one.measuring(memory=_with_polled(one.measured.memory, polled))
+            for one, polled in zip(own, self._polled, strict=True)
+        ]
+        result, now = fold(result, ranks), time.monotonic()
+        duration = result.measured.duration_s or (now - self.begun if self.begun else 0.0)
+        return Ended(
+            self.task.key,
+            result.measuring(duration_s=duration),
+            shared=self.shared,
+            void=self.workers[0].warmed and _needed_a_cold_worker(result),
+            overhead_s=max(0.0, now - self.assigned - duration),
+        )
+
+
+def _with_polled(own: Memory, polled: Memory) -> Memory:
+    """A worker's own figure for its start is the exact one."""
+    if own.host_start_bytes:
+        polled = polled.model_copy(update={"host_start_bytes": None})
+    return Memory.largest([own, polled])
+
+
+def _needed_a_cold_worker(result: Result) -> bool:
+    message = result.failure.message if result.failure else ""
+    return result.cuda.configured or any(words in message for words in _FORKED_TOO_LATE)

@@ -1,0 +1,50 @@
+"""The result of a rank that could not give its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import signal
+
+from freshsweep.model.units import format_bytes, format_seconds
+from freshsweep.system.processes import signal_name
+from freshsweep.trials.oom import exhausted_in
+from freshsweep.wire.messages import Failure, Result
+
+_STACK = re.compile(
+    r"^(Fatal Python error|(Current t|T)hread 0x|Stack \(most recent)", re.MULTILINE
+)
+_OWN_FRAMES = re.compile(r'\n  File "[^"]*/workers/forked/worker\.py".*?(?=\n\n|\Z)', re.DOTALL)
+
+
+def crashed(status: int, output: str) -> Result:
+    if status >= 0:
+        failure = Failure("Exit", f"the worker exited with status {status} and gave no result")
+    else:
+        failure = Failure(signal_name(-status), "the worker was killed by this signal")
+    failure = dataclasses.replace(failure, traceback=python_stack(output))
+    if status == -signal.SIGABRT and (exhausted := exhausted_in(output[-4096:])):
+        return Result("oom", failure=failure, exhausted=exhausted)
+    return Result("crashed", failure=failure)
+
+
+def killed_for_memory() -> Result:
+    failure = Failure("SIGKILL", "the kernel killed the trial because memory ran out")
+    return Result("oom", failure=failure, exhausted="host")
+
+
+def timed_out(limit_s: float) -> Result:
+    failure = Failure("Timeout", f"the trial ran past trial_timeout ({format_seconds(limit_s)})")
+    return Result("timeout", failure=failure)
+
+
+def over_cap(key: str, used: int, cap: int) -> Result:
+    message = f"the trial used {format_bytes(used)}, and {key} is {format_bytes(cap)}"
+    return Result("oom", failure=Failure("MemoryLimit", message), exhausted="cap")
+
+
+def python_stack(output: str) -> str:
+    """What `faulthandler` printed as the process died."""
+    start = _STACK.search(output)
+    stack = output[start.start() :] if start else ""
+    return _OWN_FRAMES.sub("", stack.partition("\nExtension modules:")[0]).strip()

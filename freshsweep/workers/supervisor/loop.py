@@ -1,0 +1,244 @@
+"""The supervisor: owns a template and its workers, and never imports torch."""
+
+from __future__ import annotations
+
+import dataclasses
+import select
+import socket
+import threading
+import time
+import traceback
+from collections import deque
+
+from freshsweep.model.record import Worker
+from freshsweep.wire.messages import (
+    Assigned,
+    Begun,
+    Call,
+    Down,
+    Ended,
+    Exited,
+    Forked,
+    Imported,
+    Key,
+    Launch,
+    Order,
+    Released,
+    Reply,
+    Result,
+    Task,
+)
+from freshsweep.workers.supervisor.attempt import LocalAttempt
+from freshsweep.workers.supervisor.handles import TemplateHandle, WorkerHandle
+from freshsweep.workers.supervisor.mailbox import Mailbox
+from freshsweep.workers.supervisor.monitor import Monitor
+from freshsweep.workers.supervisor.worker_set import WorkerSet
+
+_IDLE_WAIT_S = 0.5
+
+
+class _Finished(Exception):
+    """The template is gone, and with it every worker."""
+
+
+class Supervisor:
+    """Its loop runs on a thread of its own, which is also the parent of the template."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.mailbox = Mailbox()
+        self._launch = launch
+        self._plan = launch.plan
+        self._waiting: deque[Task] = deque()
+        self._attempts: dict[Key, LocalAttempt] = {}
+        self._spoilt: Imported | None = None
+        self._ready = self._closing = False
+        self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing = True
+        self.mailbox.send([])
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._monitor = Monitor(self._launch)
+            self._workers = WorkerSet(self._plan, TemplateHandle(self._launch))
+            try:
+                while not self._closing:
+                    self._turn()
+            finally:
+                for attempt in self._attempts.values():
+                    attempt.log.close()
+                self._workers.close(patience_s=1.5 if self._ready else 0.0)
+        except _Finished as end:
+            self.mailbox.emit(end.args[0])
+        except OSError as error:
+            self.mailbox.emit(Down(f"The supervisor cannot go on: {error}"))
+        except Exception:
+            self.mailbox.emit(Down(f"The supervisor failed:\n{traceback.format_exc()}"))
+
+    def _turn(self) -> None:
+        readable = self._wait()
+        for order in self.mailbox.take_orders():
+            self._obey(order)
+        self._hear_template()
+        for worker in self._workers.alive.values():
+            worker.channel.flush()
+            if worker.output in readable or worker.channel.fileno() in readable:
+                self._hear_worker(worker)
+        now = time.monotonic()
+        for attempt in list(self._attempts.values()):
+            if attempt.is_over:
+                self._end(attempt)
+            else:
+                attempt.enforce(now)
+        while self._ready and self._waiting and self._start(self._waiting[0]):
+            self._waiting.popleft()
+        if pulse := self._monitor.poll(self._attempts.values(), self._workers.gpu_pids):
+            self.mailbox.emit(pulse)
+
+    def _obey(self, order: Order) -> None:
+        attempt = self._attempts.get(order.key)
+        if isinstance(order, Task):
+            self._waiting.append(order)
+        elif isinstance(order, Reply):
+            if attempt:
+                attempt.answered()
+                attempt.workers[order.rank].channel.post(order)
+        elif attempt:
+            attempt.impose(order.result)
+        elif task := next((task for task in self._waiting if task.key == order.key), None):
+            self._waiting.remove(task)
+            self.mailbox.emit(Ended(task.key, order.result))
+
+    def _wait(self) -> set[int]:
+        watched = select.poll()
+        watched.register(self.mailbox.bell, select.POLLIN)
+        workers = self._workers.alive.values()
+        for channel in (self._workers.template.channel, *(worker.channel for worker in workers)):
+            if not channel.at_end:
+                watched.register(channel, select.POLLIN | select.POLLOUT * channel.has_backlog)
+        for worker in workers:
+            if worker.output is not None:
+                watched.register(worker.output, select.POLLIN)
+        alarms = [min(a.next_alarm, self._monitor.next_poll) for a in self._attempts.values()]
+        wait_s = min([_IDLE_WAIT_S, *(alarm - time.monotonic() for alarm in alarms)])
+        return {descriptor for descriptor, _ in watched.poll(max(0.0, wait_s) * 1000)}
+
+    def _hear_template(self) -> None:
+        template = self._workers.template
+        template.channel.flush()
+        for message in template.channel.drain():
+            if isinstance(message, Forked):
+                self._workers.alive[message.worker].pid = message.pid
+                self._announce(self._workers.alive[message.worker])
+            elif isinstance(message, Exited):
+                self._exited(self._workers.alive[message.worker], message.status)
+            elif isinstance(message, Down):
+                raise _Finished(message)
+            elif message.hazards:
+                self._import_late(message)
+                return
+            else:
+                self._ready = True
+                self.mailbox.emit(self._spoilt or message)
+        if template.channel.at_end:
+            words = "" if self._ready else template.last_words()
+            when = "" if self._ready else " while it imported the objective"
+            reason = f"The template process died{when}.\n{words}".rstrip()
+            raise _Finished(Down(reason, for_good="Fatal Python error" in words))
+
+    def _import_late(self, imported: Imported) -> None:
+        """The import has spoilt this template for forking, so start one that leaves it out."""
+        self._spoilt = imported
+        self._workers.close(patience_s=1.5)
+        launch = dataclasses.replace(self._launch, head_start=None)
+        self._workers = WorkerSet(self._plan, TemplateHandle(launch, imported.hazards))
+
+    def _place_of(self, worker: WorkerHandle) -> tuple[LocalAttempt, int] | None:
+        for attempt in self._attempts.values():
+            if worker in attempt.workers:
+                return attempt, attempt.workers.index(worker)
+        return None
+
+    def _hear_worker(self, worker: WorkerHandle) -> None:
+        messages, output = worker.channel.drain(), worker.read_output()
+        if (place := self._place_of(worker)) is None:
+            return
+        attempt, rank = place
+        attempt.log.write(output)
+        for message in messages:
+            if isinstance(message, Begun):
+                attempt.begin(rank, message.host_bytes)
+            elif isinstance(message, Call):
+                if message.wants_reply and rank == 0:  # Other ranks may wait for rank 0.
+                    attempt.asked()
+                self.mailbox.emit(message)
+            elif isinstance(message, Result):
+                self._monitor.cards.learn(message.cuda.uuids)
+                if message.exhausted == "gpu" and worker.result is None:
+                    has_rivals = self._workers.rivals(attempt)
+                    attempt.shared |= has_rivals and not self._monitor.met_its_cap()
+                attempt.take(rank, message)
+            elif isinstance(message, Released):
+                worker.released = message
+
+    def _exited(self, worker: WorkerHandle, status: int) -> None:
+        self._hear_worker(worker)
+        worker.status = status
+        if place := self._place_of(worker):
+            attempt, rank = place
+            if attempt.is_untouched and worker.idled and len(attempt.workers) == 1:
+                # It died in waiting, which says nothing of this trial.
+                attempt.log.close()
+                del self._attempts[attempt.task.key]
+                self._waiting.appendleft(dataclasses.replace(attempt.task, width=0))
+            else:
+                attempt.exited(rank, status)
+        self._workers.forget(worker)
+
+    def _start(self, task: Task) -> bool:
+        workers = self._workers.assign(task)
+        if workers is None:
+            return False
+        attempt = LocalAttempt(self._plan, task, workers, self._workers.template.kill)
+        self._attempts[task.key] = attempt
+        port = _free_port() if self._plan.ranks else 0
+        for rank, worker in enumerate(workers):
+            worker.channel.post(dataclasses.replace(task, rank=rank, port=port))
+            self._announce(worker)
+        self._workers.keep_spares(task, self._monitor.room)
+        return True
+
+    def _announce(self, worker: WorkerHandle) -> None:
+        place = self._place_of(worker)
+        if place and place[1] == 0 and worker.pid is not None and worker.name is not None:
+            described = Worker(
+                id=worker.name,
+                node=self._launch.node,
+                pid=worker.pid,
+                gpus=list(self._launch.gpus),
+                trials_before=worker.trials,
+            )
+            self.mailbox.emit(Assigned(place[0].task.key, described))
+
+    def _end(self, attempt: LocalAttempt) -> None:
+        if any(worker.pid is None for worker in attempt.workers):
+            return  # The template's word of the fork is still on its way.
+        for worker in attempt.workers:
+            attempt.log.write(worker.read_output())
+        del self._attempts[attempt.task.key]
+        ended = attempt.end()
+        if ended.result.exhausted == "gpu":
+            ended = self._monitor.naming_strangers(ended, self._workers.gpu_pids())
+        hazards = self._spoilt.hazards if self._spoilt else ()
+        result = ended.result.measuring(findings=[*ended.result.measured.findings, *hazards])
+        self.mailbox.emit(dataclasses.replace(ended, result=result))
+        self._workers.release(attempt.workers, ended)
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

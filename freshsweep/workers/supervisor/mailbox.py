@@ -1,0 +1,60 @@
+"""Where a supervisor's loop and the threads that talk to the driver meet."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from freshsweep.wire.messages import Assigned, Call, Event, Order, Pulse
+
+LONGEST_POLL_S = 0.5
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+        self._events: list[Event] = []
+        self._urgent = False
+        self._changed = threading.Condition()
+        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        """Readable when there are orders."""
+
+    def __del__(self) -> None:
+        os.close(self.bell)
+
+    def send(self, orders: Sequence[Order]) -> None:
+        for order in orders:
+            self._orders.put(order)
+        os.eventfd_write(self.bell, 1)
+
+    def exchange(self, orders: Sequence[Order]) -> list[Event]:
+        """Send, then wait a while for an event that the driver must act on."""
+        if orders:
+            self.send(orders)
+        with self._changed:
+            self._changed.wait_for(lambda: self._urgent, LONGEST_POLL_S)
+            events, self._events, self._urgent = self._events, [], False
+        return events
+
+    def take_orders(self) -> Iterator[Order]:
+        with suppress(BlockingIOError):
+            os.eventfd_read(self.bell)
+        while not self._orders.empty():
+            yield self._orders.get()
+
+    def emit(self, event: Event) -> None:
+        with self._changed:
+            if isinstance(
+                event, Pulse
+            ):  # Only the latest matters, however long the driver is away.
+                self._events = [old for old in self._events if not isinstance(old, Pulse)]
+            self._events.append(event)
+            can_wait = isinstance(event, Pulse | Assigned) or (
+                isinstance(event, Call) and not event.wants_reply
+            )
+            if not can_wait:
+                self._urgent = True
+                self._changed.notify()
