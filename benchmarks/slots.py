@@ -24,7 +24,7 @@ from freshsweep.orchestrator.pool.ray.protocol import Arrived
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
 from freshsweep.orchestrator.run import Run, Work
 from freshsweep.storage.locks import lock_for
-from freshsweep.views.live import LiveDisplay
+from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.messages import Ended, Imported, Result
 
 

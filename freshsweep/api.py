@@ -16,7 +16,7 @@ from freshsweep.config import Config, load_config, make_settings, with_overrides
 from freshsweep.errors import ConfigError, Interrupted
 from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.views.live import LiveDisplay
+from freshsweep.views.terminal.live import LiveDisplay
 
 
 def optimize(

@@ -16,12 +16,12 @@ from freshsweep.model.sweep import Progress, Sweep
 from freshsweep.orchestrator import launch, solo
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
-from freshsweep.views.compare import print_comparison
 from freshsweep.views.export import to_json
-from freshsweep.views.findings import print_findings
-from freshsweep.views.live import LiveDisplay
-from freshsweep.views.status import print_summary
-from freshsweep.views.terminal import Printer, write_stdout
+from freshsweep.views.terminal.check import print_findings
+from freshsweep.views.terminal.compare import print_comparison
+from freshsweep.views.terminal.live import LiveDisplay
+from freshsweep.views.terminal.printer import Printer, write_stdout
+from freshsweep.views.terminal.status import print_summary
 from freshsweep.views.text import clean, format_params
 
 P = ParamSpec("P")

@@ -11,9 +11,9 @@ from freshsweep.model.sweep import Sweep
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
 from freshsweep.views.export import to_csv, to_json
-from freshsweep.views.show import print_trial
-from freshsweep.views.status import print_status
-from freshsweep.views.terminal import write_stdout
+from freshsweep.views.terminal.printer import write_stdout
+from freshsweep.views.terminal.show import print_trial
+from freshsweep.views.terminal.status import print_status
 
 
 def status(place: str) -> None:
@@ -31,7 +31,7 @@ def export(place: str, *, as_csv: bool) -> None:
 
 
 def report(place: str, output: Path | None) -> None:
-    from freshsweep.views.report import write_report  # Plotly takes a while to import.
+    from freshsweep.views.page.report import write_report  # Plotly takes a while to import.
 
     sweep = find_sweep(place).read()
     output = output or SweepPaths(sweep.dir).report

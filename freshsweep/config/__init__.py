@@ -1,12 +1,17 @@
 """What a sweep is told: its keys, the files and overrides that set them, and what they build."""
 
 from freshsweep.config.algorithms import Algorithm
-from freshsweep.config.command import render_command
 from freshsweep.config.factories import grid_points, make_pruner, make_sampler
-from freshsweep.config.loading import load_config, make_settings, parse_value, with_overrides
+from freshsweep.config.keys import Config
+from freshsweep.config.placeholders import render_command
+from freshsweep.config.reading.loading import (
+    load_config,
+    make_settings,
+    parse_value,
+    with_overrides,
+)
 from freshsweep.config.settings import Settings
 from freshsweep.config.space import Parameter, suggest_space
-from freshsweep.config.sweep import Config
 
 __all__ = [
     "Algorithm",

@@ -16,10 +16,10 @@ from pydantic import Field, model_serializer
 
 from freshsweep.config import scalars
 from freshsweep.config.mistakes import Mistake, shown, unknown
-from freshsweep.config.model import Model
 from freshsweep.config.scalars import under
 from freshsweep.config.settings import check_seed
 from freshsweep.config.space import by_dotted_name
+from freshsweep.config.strict_model import Model
 from freshsweep.model.seeds import derive_seed
 
 

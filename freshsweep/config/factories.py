@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Builder
 from freshsweep.config.grid import grid_axes, list_points
+from freshsweep.config.keys import Config
 from freshsweep.config.mistakes import refusing
-from freshsweep.config.sweep import Config
 
 if TYPE_CHECKING:
     from optuna.pruners import BasePruner

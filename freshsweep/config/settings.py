@@ -13,8 +13,8 @@ from pydantic import model_validator
 from freshsweep.config import scalars
 from freshsweep.config.locations import check_folder, located
 from freshsweep.config.mistakes import Mistake, shown
-from freshsweep.config.model import Model
 from freshsweep.config.scalars import one_of, optional, whole
+from freshsweep.config.strict_model import Model
 from freshsweep.model.units import parse_bytes, parse_seconds
 
 check_seed = whole(0, 2**32 - 1)

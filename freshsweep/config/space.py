@@ -13,8 +13,8 @@ from pydantic import Field, model_validator
 
 from freshsweep.config import limits, scalars
 from freshsweep.config.mistakes import Mistake, shown, unknown
-from freshsweep.config.model import Model
 from freshsweep.config.scalars import Scalar, listed, under
+from freshsweep.config.strict_model import Model
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution

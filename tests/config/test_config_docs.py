@@ -7,7 +7,7 @@ import pytest
 
 from freshsweep.config import Config
 from freshsweep.config.algorithms import CROSSOVERS, MUTATIONS, PRUNERS, SAMPLERS
-from freshsweep.config.model import DERIVED_KEYS
+from freshsweep.config.strict_model import DERIVED_KEYS
 
 PAGE = (Path(__file__).parents[2] / "docs/config.md").read_text()
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)

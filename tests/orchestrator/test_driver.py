@@ -12,7 +12,7 @@ from freshsweep.orchestrator.pool.ray.nodes import Nodes
 from freshsweep.orchestrator.pool.ray.protocol import Arrived
 from freshsweep.orchestrator.run import Run, Work
 from freshsweep.storage.locks import ProcessLock
-from freshsweep.views.live import LiveDisplay
+from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.messages import Down, Ended, Imported, Result
 
 

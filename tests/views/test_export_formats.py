@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sample_sweeps import LEAK, hostile_sweep, training_sweep, trial
 
 from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
 from freshsweep.views.export import to_csv, to_json
+from tests.support.sample_sweeps import LEAK, hostile_sweep, training_sweep, trial
 
 
 def strict_json(text):

@@ -21,7 +21,7 @@ _TAGS = {None, "!", _CORE + "str", _CORE + "seq", _CORE + "map", *_TYPE_TAGS}
 def read_yaml(text: str) -> Any:
     """Dicts, lists, quoted text and Bare words. Keys are always text."""
     try:
-        return _Builder(yaml.parse(text, Loader=_LOADER)).document()
+        return _TreeBuilder(yaml.parse(text, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
         # str(error) quotes the line, which may hold a password.
         raise Mistake(_explain(error, text)) from None
@@ -29,7 +29,7 @@ def read_yaml(text: str) -> Any:
         raise Mistake("holds a character that YAML forbids; save it as plain UTF-8 text") from None
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._anchors: dict[str, tuple[Any, int]] = {}

@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from freshsweep.config.files import SUFFIXES, read_file
+from freshsweep.config.keys import Config
 from freshsweep.config.locations import absolute, located
 from freshsweep.config.mistakes import Key, Mistake, conceal, refusing, unknown
-from freshsweep.config.model import DERIVED_KEYS
-from freshsweep.config.overrides import TEXT_KEYS, read_override, with_key
+from freshsweep.config.reading.files import SUFFIXES, read_file
+from freshsweep.config.reading.overrides import TEXT_KEYS, read_override, with_key
+from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import settle, under
 from freshsweep.config.settings import Settings
-from freshsweep.config.sweep import Config
-from freshsweep.config.yaml_reader import read_yaml
+from freshsweep.config.strict_model import DERIVED_KEYS
 
 _USER_KEYS = [key for key in Config.model_fields if key not in DERIVED_KEYS]
 _COMMAND_LINE = "command line"

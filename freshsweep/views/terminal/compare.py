@@ -8,8 +8,8 @@ from rich.cells import cell_len
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
-from freshsweep.views.findings import print_finding
-from freshsweep.views.terminal import GAP, Printer
+from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.printer import GAP, Printer
 from freshsweep.views.text import (
     first_line,
     format_duration,

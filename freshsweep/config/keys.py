@@ -15,10 +15,10 @@ from pydantic import BeforeValidator as Check
 
 from freshsweep.config import locations, scalars
 from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm, Builder
-from freshsweep.config.command import check_command, check_placeholders, has_placeholder
-from freshsweep.config.files import missing
 from freshsweep.config.grid import check_countable, grid_axes
 from freshsweep.config.mistakes import Mistake, refusing, shown
+from freshsweep.config.placeholders import check_command, check_placeholders, has_placeholder
+from freshsweep.config.reading.files import missing
 from freshsweep.config.scalars import listed, one_of, optional, under, whole
 from freshsweep.config.settings import Settings
 from freshsweep.config.space import Parameter, by_dotted_name, check_point, check_space, flat_space

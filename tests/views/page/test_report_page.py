@@ -3,12 +3,20 @@
 import math
 
 import pytest
-from browser import Browser
-from sample_sweeps import GIB, HOSTILE, gpu_memory, hostile_sweep, sweep, training_sweep, trial
 
 from freshsweep.errors import Refused
-from freshsweep.views.report import write_report
+from freshsweep.views.page.report import write_report
 from freshsweep.views.text import clean
+from tests.support.browser import Browser
+from tests.support.sample_sweeps import (
+    GIB,
+    HOSTILE,
+    gpu_memory,
+    hostile_sweep,
+    sweep,
+    training_sweep,
+    trial,
+)
 
 
 @pytest.fixture(scope="module")

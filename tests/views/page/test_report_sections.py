@@ -4,12 +4,12 @@ import math
 import random
 
 import pytest
-from sample_sweeps import EPOCH, GIB, gpu_memory, sweep, training_sweep, trial
 
 from freshsweep.model.record import Attempt, Memory, Worker
 from freshsweep.views import digest
-from freshsweep.views.page import memory, parameters, timeline
-from freshsweep.views.report import render
+from freshsweep.views.page import memory_use, parameters, timeline
+from freshsweep.views.page.report import render
+from tests.support.sample_sweeps import EPOCH, GIB, gpu_memory, sweep, training_sweep, trial
 
 
 def sized(number, value, gib, outcome="complete", **params):
@@ -49,7 +49,7 @@ def test_only_a_feasible_complete_trial_is_the_best():
 
 def test_the_best_trial_for_each_size():
     records = [sized(0, 0.9, 16), sized(1, 0.8, 4), sized(2, 0.7, 8), sized(3, 0.5, 2)]
-    section = memory.against_value(sweep(records, directions=["maximize"]))
+    section = memory_use.against_value(sweep(records, directions=["maximize"]))
     assert [row[0] for row in section.blocks[1].rows] == ["0", "1", "3"]
     assert section.sentences == [
         "The best trial, number 0, reached 0.9 in 18.5 GiB. "
@@ -59,10 +59,10 @@ def test_the_best_trial_for_each_size():
 
 def test_a_diverged_trial_does_not_flatten_the_chart():
     records = [sized(n, value, 8 - n) for n, value in enumerate([0.1, 0.2, 0.3, 2.3, 1e30])]
-    section = memory.against_value(sweep(records))
+    section = memory_use.against_value(sweep(records))
     assert {y for trace in section.charts[0].traces for y in trace["y"]} == {0.1, 0.2, 0.3, 2.3}
     assert "not drawn" in section.footnote
-    assert "not drawn" not in memory.against_value(sweep(records[:4])).footnote
+    assert "not drawn" not in memory_use.against_value(sweep(records[:4])).footnote
 
 
 @pytest.mark.parametrize("gpu", [True, False])
@@ -124,7 +124,7 @@ def test_an_attempt_without_an_end(alive, name, monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 def test_any_records_make_a_page(monkeypatch):
-    monkeypatch.setattr("freshsweep.views.report.get_plotlyjs", str)
+    monkeypatch.setattr("freshsweep.views.page.report.get_plotlyjs", str)
     rng = random.Random(0)
     floats = [0.0, 1.0, -2.5, 1e-300, 1e99, -1e308, 1e308, math.inf, -math.inf, math.nan]
     pools = [floats, [0, 1, 2, 3], [1e-300, 1e-200, 1e99], ["a", None, True, 2, 10**400], [1, 64]]

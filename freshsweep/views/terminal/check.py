@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from freshsweep.model.record import Finding
-from freshsweep.views.terminal import Printer
+from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.text import counted, one_line
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import TextIO
 
-from freshsweep.views.terminal import encodable, encoding_of
+from freshsweep.views.terminal.printer import encodable, encoding_of
 
 BACKLOG_LIMIT = 4 * 1024 * 1024
 

@@ -8,8 +8,8 @@ import statistics
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
-from freshsweep.views.findings import print_finding
-from freshsweep.views.terminal import Printer
+from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.text import (
     counted,
     first_line,

@@ -7,11 +7,19 @@ import sys
 import termios
 
 import pytest
-from sample_sweeps import GIB, LEAK, error_text, gpu_memory, hostile_sweep, sweep, trial
 
 from freshsweep.model.sweep import Progress
-from freshsweep.views import live
-from freshsweep.views.live import LiveDisplay
+from freshsweep.views.terminal import live
+from freshsweep.views.terminal.live import LiveDisplay
+from tests.support.sample_sweeps import (
+    GIB,
+    LEAK,
+    error_text,
+    gpu_memory,
+    hostile_sweep,
+    sweep,
+    trial,
+)
 
 
 @pytest.fixture

@@ -6,7 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from sample_sweeps import (
+
+from freshsweep.model.record import Attempt, Memory, Profile, Worker
+from freshsweep.model.sweep import Holder
+from freshsweep.views.terminal.check import print_findings
+from freshsweep.views.terminal.compare import print_comparison
+from freshsweep.views.terminal.show import print_trial
+from freshsweep.views.terminal.status import print_status, print_summary
+from tests.support.sample_sweeps import (
     ADVICE,
     EPOCH,
     GIB,
@@ -19,13 +26,6 @@ from sample_sweeps import (
     training_sweep,
     trial,
 )
-
-from freshsweep.model.record import Attempt, Memory, Profile, Worker
-from freshsweep.model.sweep import Holder
-from freshsweep.views.compare import print_comparison
-from freshsweep.views.findings import print_findings
-from freshsweep.views.show import print_trial
-from freshsweep.views.status import print_status, print_summary
 
 WORKER = Worker(id="w3", node="gpu-03", pid=42, gpus=["1"])
 DRIVER = Holder(host="login", pid=7, started=EPOCH)
@@ -208,7 +208,8 @@ def test_hostile_text_stays_text(tmp_path, monkeypatch, encoding):
 
 def test_the_terminal_views_import_nothing_heavy():
     script = (
-        "import sys; from freshsweep.views import compare, export, findings, live, show, status;"
+        "import sys; from freshsweep.views import export;"
+        "from freshsweep.views.terminal import check, compare, live, show, status;"
         "print({'jinja2', 'numpy', 'optuna', 'plotly', 'ray', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

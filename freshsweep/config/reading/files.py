@@ -11,8 +11,8 @@ from typing import Any
 
 from freshsweep.config import limits
 from freshsweep.config.mistakes import Mistake, closest, shown
+from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare
-from freshsweep.config.yaml_reader import read_yaml
 
 SUFFIXES = (".yaml", ".yml", ".toml", ".json")
 

@@ -13,9 +13,9 @@ from rich.cells import cell_len
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Direction, Progress, Sweep
 from freshsweep.views import digest, gauges
-from freshsweep.views.findings import print_finding
-from freshsweep.views.stderr import ProgressStream
-from freshsweep.views.terminal import GAP, Printer, encodable, is_terminal
+from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.printer import GAP, Printer, encodable, is_terminal
+from freshsweep.views.terminal.stderr import ProgressStream
 from freshsweep.views.text import (
     counted,
     first_line,

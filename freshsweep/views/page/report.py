@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from freshsweep.errors import Refused
 from freshsweep.model.sweep import Sweep
-from freshsweep.views.page import answer, memory, parameters, plots, table, timeline
+from freshsweep.views.page import answer, memory_use, parameters, plots, table, timeline
 from freshsweep.views.text import clean
 
 
@@ -30,8 +30,8 @@ def write_report(sweep: Sweep, output: Path) -> None:
 
 def render(sweep: Sweep) -> str:
     sections = [
-        memory.per_trial(sweep),
-        memory.against_value(sweep),
+        memory_use.per_trial(sweep),
+        memory_use.against_value(sweep),
         parameters.section(sweep),
         timeline.section(sweep),
     ]

@@ -8,9 +8,9 @@ from typing import Any
 from freshsweep.config import limits
 from freshsweep.config.algorithms import Algorithm
 from freshsweep.config.mistakes import Mistake, shown
+from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
 from freshsweep.config.space import Parameter, by_dotted_name, flat_space
-from freshsweep.config.yaml_reader import read_yaml
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
 TEXT_KEYS = ("objective", "command", "metric", "name", "storage", "dir", "ray_address")

@@ -1,0 +1,1 @@
+"""Reads a config from a file, from overrides or from Python values."""
