@@ -82,6 +82,7 @@ def test_hostile_text_is_harmless_on_a_terminal(export, tmp_path):
 
 
 def test_the_docs_name_every_field():
-    page = (Path(__file__).parents[2] / "docs/report.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = (docs / "report.md").read_text() + (docs / "memory.md").read_text()
     models = (TrialRecord, Memory, Worker, Attempt, Profile, Finding)
     assert [name for m in models for name in m.model_fields if f"`{name}`" not in page] == []
