@@ -177,7 +177,9 @@ class Builder:
             # parameters out of joint sampling for good. Optuna samples jointly for one objective.
             joint = arguments.get("multivariate")
             if joint or (joint is None and self.objectives == 1):
+                arguments["multivariate"] = True  # Optuna 4 does so only when it is told.
                 arguments.setdefault("group", True)
+            arguments.setdefault("constant_liar", True)  # Optuna 5's default.
         elif name == "qmc":
             # The study stores the position in the sequence under the scrambling seed.
             arguments["seed"] = self.seed

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import optuna
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
@@ -16,6 +15,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from freshsweep.errors import HIDDEN, Refused, redact
+from freshsweep.storage import optuna_compat
 
 JOURNAL = "journal:"
 _JOURNAL_LOCK_GRACE_S = 3
@@ -100,21 +100,15 @@ def sqlite_url(file: Path) -> str:
     return sqlalchemy.URL.create("sqlite", database=str(file)).render_as_string()
 
 
-def database_of(storage: BaseStorage) -> RDBStorage | None:
-    inner = storage._backend if isinstance(storage, optuna.storages._CachedStorage) else storage
-    return inner if isinstance(inner, RDBStorage) else None
-
-
 def url_of(storage: BaseStorage) -> str | None:
     """The URL at which another process could open the storage, if there is one."""
-    if database := database_of(storage):
+    if database := optuna_compat.database_of(storage):
         if database.engine.dialect.name != "sqlite":
             return database.url
         file = file_of(database.url)
         return sqlite_url(file) if file else None
-    if isinstance(storage, JournalStorage) and isinstance(storage._backend, JournalFileBackend):
-        return JOURNAL + os.path.abspath(storage._backend._file_path)
-    return None
+    journal = optuna_compat.journal_file(storage)
+    return journal and JOURNAL + os.path.abspath(journal)
 
 
 def is_in_memory(storage: BaseStorage) -> bool:

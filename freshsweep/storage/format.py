@@ -10,14 +10,9 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Refused
-from freshsweep.model.record import (
-    Attempt,
-    Frozen,
-    Measurements,
-    Outcome,
-    TrialRecord,
-)
+from freshsweep.model.record import Attempt, Frozen, Measurements, Outcome, TrialRecord
 from freshsweep.model.sweep import Holder
+from freshsweep.storage.optuna_compat import is_feasible, storage_of, study_id
 from freshsweep.system.trial_files import TrialFiles
 
 FORMAT = 1
@@ -69,6 +64,10 @@ def study_entry(name: str, system_attrs: Mapping[str, Any]) -> StudyEntry | None
     return StudyEntry.model_validate(fields)
 
 
+def entry_of(study: optuna.Study) -> StudyEntry | None:
+    return study_entry(study.study_name, storage_of(study).get_study_system_attrs(study_id(study)))
+
+
 def check_format(version: object, what: str) -> None:
     if version != FORMAT:
         raise Refused(
@@ -90,7 +89,7 @@ def record_of(trial: FrozenTrial) -> TrialRecord:
         "values": trial.values,
         "params": trial.params,
         "user_attrs": {k: v for k, v in trial.user_attrs.items() if not _is_ours(k)},
-        "feasible": all(value <= 0 for value in trial.constraints.values()),
+        "feasible": is_feasible(trial),
     }
     if (entry := trial_entry(trial)) is None:
         if trial.state.name in ("COMPLETE", "PRUNED"):
@@ -112,5 +111,5 @@ def _is_ours(key: object) -> bool:
 
 def records(study: optuna.Study) -> list[TrialRecord]:
     """Every trial's record, by number: the typed form of `freshsweep export`."""
-    study_entry(study.study_name, study._storage.get_study_system_attrs(study._study_id))
+    entry_of(study)  # It refuses a newer format.
     return [record_of(trial) for trial in study.get_trials(deepcopy=False)]

@@ -17,10 +17,10 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlch
 
 from freshsweep.errors import Halted, Refused
 from freshsweep.model.sweep import Holder
-from freshsweep.storage import backends
+from freshsweep.storage import backends, optuna_compat
 from freshsweep.storage.format import study_entry
 from freshsweep.storage.locks import AdvisoryLock, Lock
-from freshsweep.storage.writers import PlainWriter, SqlWriter
+from freshsweep.storage.writers import PlainWriter
 
 T = TypeVar("T")
 _FULL = ("disk is full", "No space left", "quota exceeded", "File too large", "disk I/O error")
@@ -70,13 +70,13 @@ class HeldStudy:
         self._lock = lock
         self._pause = pause
         self._refusal: Halted | None = None
-        self._database = backends.database_of(storage)
+        self._database = optuna_compat.database_of(storage)
         dialect = self._database.engine.dialect.name if self._database else None
-        self.writer: SqlWriter | PlainWriter = (
-            SqlWriter(self._begin, self.study_id)
-            if dialect in ("sqlite", "postgresql")
-            else PlainWriter(storage, self.study_id)
-        )
+        self.writer: SqlWriter | PlainWriter = PlainWriter(storage, self.study_id)
+        if dialect in ("sqlite", "postgresql") and optuna_compat.is_tested():
+            from freshsweep.storage.optuna_compat.sql_writer import SqlWriter
+
+            self.writer = SqlWriter(self._begin, self.study_id)
 
     @contextmanager
     def _begin(self) -> Iterator[sqlalchemy.Connection]:
@@ -90,18 +90,19 @@ class HeldStudy:
 
     def check(self) -> None:
         """Notice an outage or a lost lock while there is nothing to write."""
+        self.patiently(self._touch_lock)
 
-        def touch() -> None:
-            if isinstance(self._lock, AdvisoryLock):
-                with self._begin() as connection:
-                    connection.exec_driver_sql("SELECT 1")
-
-        self.patiently(touch)
+    def _touch_lock(self) -> None:
+        if isinstance(self._lock, AdvisoryLock):
+            with self._begin() as connection:
+                connection.exec_driver_sql("SELECT 1")
 
     def patiently(self, action: Callable[[], T]) -> T:
         while self._refusal is None:
             try:
                 self._confirm_lock()
+                if isinstance(self.writer, PlainWriter):  # It writes on another connection.
+                    self._touch_lock()
                 return action()
             except Halted as refusal:
                 self._refusal = refusal

@@ -18,7 +18,7 @@ import sqlalchemy
 from optuna.storages import BaseStorage
 from sqlalchemy.exc import SQLAlchemyError
 
-from freshsweep.storage import backends
+from freshsweep.storage import backends, optuna_compat
 
 LEASE_KEY = "freshsweep.lease"
 LEASE_S = 60.0
@@ -40,7 +40,7 @@ class Lock(Protocol):
 
 
 def lock_for(storage: BaseStorage, name: str) -> Lock:
-    url, database = backends.url_of(storage), backends.database_of(storage)
+    url, database = backends.url_of(storage), optuna_compat.database_of(storage)
     if url and (file := backends.file_of(url)):
         return FileLock(file, name)
     if database and database.engine.dialect.name == "postgresql":

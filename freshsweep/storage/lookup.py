@@ -17,8 +17,9 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Frozen
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.storage import backends
-from freshsweep.storage.format import FORMAT, StudyEntry, check_format, records, study_entry
+from freshsweep.storage.format import FORMAT, StudyEntry, check_format, entry_of, records
 from freshsweep.storage.locks import lock_for
+from freshsweep.storage.optuna_compat import check_optuna, storage_of
 
 _DEFAULT = "default"
 
@@ -72,12 +73,11 @@ class StoredSweep:
 
     @property
     def entry(self) -> StudyEntry | None:
-        attrs = self.study._storage.get_study_system_attrs(self.study._study_id)
-        return study_entry(self.study.study_name, attrs)
+        return entry_of(self.study)
 
     def read(self) -> Sweep:
         with backends.refusing(self.url):
-            alive = lock_for(self.study._storage, self.study.study_name).is_taken()
+            alive = lock_for(storage_of(self.study), self.study.study_name).is_taken()
             return describe(self.study, self.folder, self.url, self.entry, alive=alive)
 
 
@@ -103,6 +103,7 @@ def directions_of(study: optuna.Study) -> list[Direction]:
 
 def find_sweep(place: str | Path) -> StoredSweep:
     """`place` is a sweep's folder, or what `run` was given."""
+    check_optuna()
     config = None
     if not os.path.isdir(place):
         if not os.path.exists(place) and ":" not in str(place) and not Path(place).suffix:

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, check_distribution_compatibil
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from freshsweep.storage import attrs, backends
+from freshsweep.storage import attrs, backends, optuna_compat
 from freshsweep.storage.held import HeldStudy
 
 _TABLES = ("params", "distributions", "user_attrs", "system_attrs", "intermediate_values")
@@ -70,7 +70,7 @@ class Mirror(BaseStorage):
             self._append(trial)
 
     def _append(self, trial: FrozenTrial) -> None:
-        self._numbers[trial._trial_id] = trial.number
+        self._numbers[optuna_compat.trial_id(trial)] = trial.number
         self.trials.append(trial)
         self.distributions |= trial.distributions
         if trial.state == TrialState.WAITING:
@@ -97,12 +97,13 @@ class Mirror(BaseStorage):
         trial.user_attrs = {k: self._storable(k, v) for k, v in trial.user_attrs.items()}
         trial.system_attrs = {k: self._storable(k, v) for k, v in trial.system_attrs.items()}
         trial.number = len(self.trials)
-        trial._trial_id, trial.number = self.held.patiently(lambda: self.held.writer.create(trial))
+        trial_id, trial.number = self.held.patiently(lambda: self.held.writer.create(trial))
+        optuna_compat.set_trial_id(trial, trial_id)
         if trial.number == len(self.trials):
             self._append(trial)
         else:  # Another program has added trials, as optuna-dashboard can.
             self._catch_up()
-        return trial._trial_id
+        return trial_id
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
         if trial_id not in self._numbers:
@@ -131,10 +132,10 @@ class Mirror(BaseStorage):
         if trial_id not in self._numbers:
             self._real("set_trial_param", trial_id, param_name, param_value_internal, distribution)
             return
+        trial = self._edit(trial_id, "params", "distributions")
         self._storable(param_name, None)
         known = self.distributions.get(param_name, distribution)
         check_distribution_compatibility(known, distribution)
-        trial = self._edit(trial_id, "params", "distributions")
         distribution = self.distributions[param_name] = _shared(known, distribution)
         trial.params[param_name] = distribution.to_external_repr(param_value_internal)
         trial.distributions[param_name] = distribution

@@ -14,6 +14,7 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
+from freshsweep.storage import optuna_compat
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Plan, Task
@@ -38,15 +39,9 @@ abc.update_abstractmethods(ForwardingStorage)  # type: ignore[type-abstract]
 
 class ForwardingStudy(optuna.Study):
     def __init__(self, plan: Plan) -> None:
-        self.__setstate__(
-            {
-                "study_name": plan.study_name,
-                "_study_id": plan.study_id,
-                "_storage": ForwardingStorage(),  # type: ignore[abstract]
-                "_directions": [StudyDirection[name.upper()] for name in plan.directions],
-                "_stop_flag": False,
-            }
-        )
+        ways = [StudyDirection[name.upper()] for name in plan.directions]
+        storage = ForwardingStorage()  # type: ignore[abstract]
+        optuna_compat.set_up_study(self, plan.study_name, plan.study_id, ways, storage)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.
@@ -61,21 +56,11 @@ class ForwardingTrial(optuna.Trial):
     def __init__(self, study: ForwardingStudy, task: Task) -> None:
         frozen: FrozenTrial = pickle.loads(task.trial)
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
-        self.study = study
-        self.storage = study._storage
-        self._trial_id = frozen._trial_id
-        self._cached_frozen_trial = frozen
+        optuna_compat.set_up_trial(self, study, frozen)
 
     @property
     def relative_params(self) -> dict[str, Any]:
         return dict(LINK.call(calls.ReadAttribute("trial", "relative_params")))
-
-    def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
-        known = self._cached_frozen_trial
-        if known.distributions.get(name) != distribution:
-            known.params[name] = LINK.call(calls.Suggest(name, distribution))
-            known.distributions.setdefault(name, distribution)
-        return known.params[name]
 
     def report(self, value: float, step: int) -> None:
         self._need_one_objective("report")
@@ -86,7 +71,7 @@ class ForwardingTrial(optuna.Trial):
             raise TypeError(f"Trial.report takes a float and an int, not {given}.") from None
         if step < 0:
             raise ValueError(f"A step cannot be negative, and this one is {step}.")
-        reported = self._cached_frozen_trial.intermediate_values
+        reported = optuna_compat.known_of(self).intermediate_values
         if step in reported:
             warnings.warn(f"Step {step} is already reported; this value is ignored.", stacklevel=2)
             return
@@ -99,11 +84,22 @@ class ForwardingTrial(optuna.Trial):
 
     def set_user_attr(self, key: str, value: Any) -> None:
         LINK.call(calls.SetUserAttr(key, _off_the_gpu(value)))
-        self._cached_frozen_trial.user_attrs[key] = value
+        optuna_compat.known_of(self).user_attrs[key] = value
 
     def _need_one_objective(self, method: str) -> None:
         if len(self.study.directions) > 1:
             raise NotImplementedError(f"Optuna has no Trial.{method} for several objectives.")
+
+
+def _ask_the_driver(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
+    known = optuna_compat.known_of(trial)
+    if known.distributions.get(name) != distribution:
+        known.params[name] = LINK.call(calls.Suggest(name, distribution))
+        known.distributions.setdefault(name, distribution)
+    return known.params[name]
+
+
+optuna_compat.redirect_suggestions(ForwardingTrial, _ask_the_driver)
 
 
 def _off_the_gpu(value: Any) -> Any:

@@ -50,6 +50,13 @@ def storage(request, tmp_path):
     return backends.open_storage(url, create=True)
 
 
+@pytest.fixture(params=["tested", "untested"])
+def either_optuna(request, monkeypatch):
+    """An untested Optuna is written to through its public interface."""
+    if request.param == "untested":
+        monkeypatch.setattr(optuna, "__version__", "5.99.0")
+
+
 @pytest.fixture
 def mirrored(storage):
     study = optuna.create_study(
@@ -87,7 +94,7 @@ def essence(study):
     return [[getattr(trial, name) for name in names] for trial in study.trials]
 
 
-def test_the_database_ends_up_as_optuna_would_have_written_it(storage, mirrored):
+def test_the_database_ends_up_as_optuna_would_have_written_it(either_optuna, storage, mirrored):
     plain = optuna.create_study(
         study_name="b", storage=storage, sampler=optuna.samplers.TPESampler(seed=0)
     )
@@ -110,7 +117,16 @@ def test_a_trial_that_another_program_enqueues_is_taken_up(storage, mirrored):
     assert mirrored.trials[0].value == 0.25
 
 
-def test_a_study_has_one_holder_at_a_time(storage):
+def test_a_write_that_is_repeated_after_an_outage_does_no_harm(either_optuna, storage, mirrored):
+    mirror, trial = mirrored._storage, mirrored.ask()
+    begun = mirror.trials[0]
+    objective(trial)
+    for _ in range(2):
+        mirror.held.writer.save([(begun, mirror.trials[0])])
+    assert essence(optuna.load_study(study_name="a", storage=storage)) == essence(mirrored)
+
+
+def test_a_study_has_one_holder_at_a_time(cli, storage):
     for name in "ab":
         optuna.create_study(study_name=name, storage=storage)
     first, second, other = (lock_for(storage, name) for name in "aab")
@@ -118,12 +134,12 @@ def test_a_study_has_one_holder_at_a_time(storage):
     assert first.acquire() and other.acquire()
     assert second.is_taken() and not second.acquire() and first.confirm()
     first.release()
-    assert second.acquire()
+    cli.until(second.acquire)  # PostgreSQL lets go once it has noticed the closed connection.
     second.release()
     other.release()
 
 
-def test_a_driver_that_has_lost_its_lock_stops_writing(postgres):
+def test_a_driver_that_has_lost_its_lock_stops_writing(either_optuna, postgres):
     storage = backends.open_storage(postgres.new_database(), create=True)
     study = optuna.create_study(study_name="a", storage=storage)
     lock = lock_for(storage, "a")

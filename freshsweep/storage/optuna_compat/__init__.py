@@ -1,0 +1,168 @@
+"""The one place that uses Optuna's private names, and knows how its versions differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BruteForceSampler, GridSampler
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from freshsweep.errors import Refused
+
+TESTED = ("4.5", "4.6", "4.7", "4.8", "4.9", "5.0", "5.1")
+_CONSTRAINTS = "constraints"
+"""The system attribute for a `constraints_func`'s list. "constraints:NAME" holds a named one."""
+
+
+def is_tested() -> bool:
+    return ".".join(optuna.__version__.split(".")[:2]) in TESTED
+
+
+def check_optuna() -> None:
+    """Refuses an Optuna that lacks what freshsweep relies on. Every run starts with this."""
+    if not is_tested():
+        from freshsweep.storage.optuna_compat.checks import check_all
+
+        check_all()
+
+
+@contextmanager
+def needed_for(purpose: str) -> Iterator[None]:
+    """What goes wrong inside is, on an untested Optuna, a reason to install another."""
+    try:
+        yield
+    except Exception as error:
+        if is_tested():
+            raise
+        raise Refused(
+            f"freshsweep has not been tested with Optuna {optuna.__version__}, which lacks what it"
+            f" needs to {purpose} ({type(error).__name__}: {error}). Upgrade freshsweep, or run:"
+            f" pip install 'optuna=={TESTED[-1]}.*'"
+        ) from None
+
+
+def storage_of(study: optuna.Study) -> BaseStorage:
+    return study._storage
+
+
+def study_id(study: optuna.Study) -> int:
+    return study._study_id
+
+
+def trial_id(trial: optuna.Trial | FrozenTrial) -> int:
+    return trial._trial_id
+
+
+def set_trial_id(trial: FrozenTrial, new_id: int) -> None:
+    trial._trial_id = new_id
+
+
+def database_of(storage: BaseStorage) -> RDBStorage | None:
+    inner = storage._backend if isinstance(storage, optuna.storages._CachedStorage) else storage
+    return inner if isinstance(inner, RDBStorage) else None
+
+
+def journal_file(storage: BaseStorage) -> str | None:
+    if isinstance(storage, JournalStorage) and isinstance(storage._backend, JournalFileBackend):
+        return storage._backend._file_path
+    return None
+
+
+def set_up_study(
+    study: optuna.Study, name: str, its_id: int, ways: list[StudyDirection], storage: BaseStorage
+) -> None:
+    """In place of `Study.__init__`, which reads the storage and makes a sampler."""
+    state = {"study_name": name, "_study_id": its_id, "_directions": ways, "_storage": storage}
+    study.__setstate__(state | {"_stop_flag": False})
+
+
+def set_up_trial(trial: optuna.Trial, study: optuna.Study, frozen: FrozenTrial) -> None:
+    """In place of `Trial.__init__`, which consults the sampler."""
+    trial.study, trial.storage = study, study._storage
+    trial._trial_id, trial._cached_frozen_trial = frozen._trial_id, frozen
+
+
+def redirect_suggestions(
+    trials: type[optuna.Trial], to: Callable[[optuna.Trial, str, BaseDistribution], Any]
+) -> None:
+    """Every `suggest_*` of this class checks its arguments, and then calls `to`."""
+    trials._suggest = to  # type: ignore[method-assign, assignment]
+
+
+def known_of(trial: optuna.Trial) -> FrozenTrial:
+    """The trial's own copy, from which it answers `params`, `user_attrs` and the like."""
+    return trial._cached_frozen_trial
+
+
+@contextmanager
+def optimizing(study: optuna.Study, through: BaseStorage) -> Iterator[None]:
+    """The study is as it is inside `Study.optimize`, and uses another storage."""
+    storage = study._storage
+    study._storage, study._stop_flag = through, False
+    study._thread_local.in_optimize_loop = True
+    try:
+        yield
+    finally:
+        study._storage, study._thread_local.in_optimize_loop = storage, False
+        forget_trials(study)
+        storage.remove_session()
+
+
+def is_optimizing(study: optuna.Study) -> bool:
+    return study._thread_local.in_optimize_loop
+
+
+def was_stopped(study: optuna.Study) -> bool:
+    return study._stop_flag
+
+
+def forget_trials(study: optuna.Study) -> None:
+    """The sampler's next look at the trials goes to the storage."""
+    study._thread_local.cached_all_trials = None
+
+
+def suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
+    return trial._suggest(name, distribution)
+
+
+def has_reported(trial: optuna.Trial, step: int) -> bool:
+    return step in known_of(trial).intermediate_values
+
+
+def violate(trial: optuna.Trial, constraint: str) -> None:
+    """Mark the trial as infeasible, as Optuna 5 does. Optuna 4's samplers pass over the mark."""
+    trial.storage.set_trial_system_attr(trial._trial_id, f"{_CONSTRAINTS}:{constraint}", 1.0)
+
+
+def is_feasible(trial: FrozenTrial) -> bool:
+    """Optuna 5's answer, which Optuna 4 has no way to give."""
+    attrs = trial.system_attrs
+    named = [value for key, value in attrs.items() if key.startswith(f"{_CONSTRAINTS}:")]
+    return all(value <= 0 for value in [*(attrs.get(_CONSTRAINTS) or ()), *named])
+
+
+@needed_for("tell when a GridSampler or a BruteForceSampler has no point left")
+def sampler_is_spent(study: optuna.Study, trials: list[FrozenTrial]) -> bool:
+    """Asked once more, Optuna's two exhaustive samplers would hand out a duplicate."""
+    sampler = study.sampler
+    if isinstance(sampler, GridSampler):
+        taken = {
+            trial.system_attrs["grid_id"]
+            for trial in trials
+            if "grid_id" in trial.system_attrs
+            and sampler._same_search_space(trial.system_attrs["search_space"])
+        }
+        return len(taken) >= sampler._n_min_trials
+    if isinstance(sampler, BruteForceSampler):
+        tree = optuna.samplers._brute_force._TreeNode()
+        begun = [trial for trial in trials if trial.params and trial.state != TrialState.WAITING]
+        sampler._populate_tree(tree, begun, {})
+        return tree.count_unexpanded(exclude_running=True) == 0
+    return False
