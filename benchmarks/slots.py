@@ -20,15 +20,15 @@ import optuna
 import freshsweep
 from freshsweep.config import Settings
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.pool.ray.protocol import Arrived
+from freshsweep.orchestrator.launch import Work, carry_out
+from freshsweep.orchestrator.opening import open_study
+from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
-from freshsweep.orchestrator.run import Run, Work
-from freshsweep.storage.locks import lock_for
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.messages import Ended, Imported, Result
 
 
-class SimulatedPool(contextlib.AbstractContextManager):
+class SimulatedPool:
     """Supervisors whose every trial completes after a fixed time."""
 
     is_cluster = False
@@ -41,7 +41,10 @@ class SimulatedPool(contextlib.AbstractContextManager):
             self._expect(0, supervisor, Arrived(f"node-{supervisor}", (), MOST_SLOTS))
             self._expect(0, supervisor, Imported({}))
 
-    def __exit__(self, *exception):
+    def start(self, plan):
+        pass
+
+    def close(self):
         pass
 
     def want(self, units):
@@ -51,14 +54,14 @@ class SimulatedPool(contextlib.AbstractContextManager):
         pass
 
     def send(self, supervisor, task):
-        result = Result("complete", (0.0,), duration_s=self._seconds)
+        result = Result("complete", (0.0,)).measuring(duration_s=self._seconds)
         self._expect(self._seconds, supervisor, Ended(task.key, result))
 
     def wait(self):
         time.sleep(min(0.1, max(0, self._due[0][0] - time.monotonic())))
         news, now = [], time.monotonic()
         while self._due and self._due[0][0] <= now:
-            news.append(heapq.heappop(self._due)[2:])
+            news.append(News(*heapq.heappop(self._due)[2:]))
         return news
 
     def _expect(self, delay, supervisor, event):
@@ -76,12 +79,9 @@ def real(study, folder, slots, seconds, trials):
 
 def simulated(study, folder, slots, seconds, trials):
     space = freshsweep.Config(objective="a:b", space={"x": {"low": 0.0, "high": 1.0}}).space
-    lock = lock_for(study._storage, study.study_name)
-    assert lock.acquire()
-    run = Run(study, lock, LiveDisplay(bar=False), seed=0)
-    settings, pool = Settings(parallel=slots), SimulatedPool(slots, seconds)
-    with run.entered():
-        run.do(Work("a:b", settings, folder, folder, Goal(trials), space, pool=lambda _: pool))
+    work = Work("a:b", Settings(parallel=slots), folder, Goal(trials), space)
+    with open_study(study, folder, LiveDisplay(bar=False), seed=0) as run:
+        carry_out(work, run, SimulatedPool(slots, seconds))
 
 
 def measure(runner, slots, seconds, trials):

@@ -16,6 +16,9 @@ from freshsweep.config import Config, load_config, make_settings, with_overrides
 from freshsweep.errors import ConfigError, Interrupted
 from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.opening import open_config
+from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.trials.function.importing import refuse_if_importing
 from freshsweep.views.terminal.live import LiveDisplay
 
 
@@ -58,6 +61,7 @@ def optimize(
         caught_errors_halt="halt_after" in settings,
         callbacks=list(callbacks or ()),
     )
+    refuse_if_importing()
     with _signals_as_usual(), LiveDisplay(show_progress_bar, _optuna_is_chatty()) as display:
         launch.run_function(study, function, checked, goal, display)
 
@@ -68,9 +72,11 @@ def run(config: Config | str | os.PathLike[str], **overrides: Any) -> optuna.Stu
         config = with_overrides(config, **overrides)
     else:
         config = load_config(os.fspath(config), **overrides)
+    refuse_if_importing()
+    pool = RayPool(config, config.folder)
     display = LiveDisplay(trial_lines=_optuna_is_chatty())
-    with _signals_as_usual(), display, launch.opened(config, display) as held:
-        launch.run_config(held, config)
+    with _signals_as_usual(), display, open_config(config, display) as held:
+        launch.run_config(held, config, pool)
     return held.study
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 
 # The password may itself hold "@" or "/", so the match runs to the last "@" of the word.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)(?!\d+/)[^\s'\"]{1,1024}@")
@@ -48,5 +49,5 @@ class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM stopped the sweep."""
 
     def __init__(self, signum: int) -> None:
-        super().__init__()
+        super().__init__(signal.Signals(signum).name)
         self.exit_status = 128 + signum

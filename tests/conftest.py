@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ import psutil
 import pytest
 
 from freshsweep.system import nvml
+from tests.support.waiting import until
 
 ROOT = Path(__file__).parent.parent
 MARK = "FRESHSWEEP_TEST_MARK"
@@ -24,15 +24,6 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
-
-
-def until(condition, patience_s=180.0):
-    """The condition's first true value."""
-    deadline = time.monotonic() + patience_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
-    return value
 
 
 class Cli:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -64,13 +65,14 @@ def _options(
 def run(target: Target, overrides: Overrides = None) -> None:
     """Start, resume or extend a sweep, up to `trials` in all."""
     from freshsweep.config import load_config
-    from freshsweep.orchestrator.early import early_template
+    from freshsweep.orchestrator.pool.ray.client import RayPool
 
     config = load_config(target, overrides or [])
-    with early_template(config, config.rank_count, config.folder) as head_start:
+    with closing(RayPool(config, config.folder)) as pool:
+        pool.prepare()
         from freshsweep.cli import running
 
-        raise typer.Exit(running.run(config, [target, *(overrides or [])], head_start))
+        raise typer.Exit(running.run(config, [target, *(overrides or [])], pool))
 
 
 @app.command()

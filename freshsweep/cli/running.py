@@ -14,6 +14,8 @@ from freshsweep.errors import Halted, Interrupted, Refused, redact
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Progress, Sweep
 from freshsweep.orchestrator import launch, solo
+from freshsweep.orchestrator.opening import open_config
+from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
 from freshsweep.views.export import to_json
@@ -43,12 +45,12 @@ def _say(text: str) -> None:
 
 
 @_stoppable
-def run(config: Config, arguments: list[str], head_start: str | None) -> int:
+def run(config: Config, arguments: list[str], pool: Pool) -> int:
     command = shlex.join(["freshsweep", "run", *map(redact, arguments)])
     stop: Halted | Interrupted | None = None
-    with LiveDisplay() as display, launch.opened(config, display) as held:
+    with LiveDisplay() as display, open_config(config, display) as held:
         try:
-            launch.run_config(held, config, command, head_start)
+            launch.run_config(held, config, pool, command)
         except (Halted, Interrupted) as error:
             stop = error
         sweep = held.sweep()

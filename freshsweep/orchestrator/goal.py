@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, TrialError, redact
 from freshsweep.orchestrator.decide.retry import Streak
+from freshsweep.storage.optuna_compat import was_stopped
 from freshsweep.wire.messages import Failure, Result
 
 Callback = Callable[[optuna.Study, FrozenTrial], None]
@@ -42,7 +43,7 @@ class Goal:
 
     def trials_to_start(self, study: optuna.Study) -> float:
         late = self.seconds_left is not None and self.seconds_left <= 0
-        return 0 if late or self.ending or study._stop_flag else self.trials
+        return 0 if late or self.ending or was_stopped(study) else self.trials
 
     def started(self) -> None:
         self.trials -= 1

@@ -1,33 +1,75 @@
-"""SIGINT and SIGTERM set a flag that the driver's loop reads. A second one does not wait."""
+"""The one source of what the driver acts on: signals, the pool's news, and timers."""
 
 from __future__ import annotations
 
 import signal
 import threading
+import time
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Self
 
-from freshsweep.errors import Interrupted
+from freshsweep.errors import FreshsweepError, Interrupted
+from freshsweep.orchestrator.pool.interface import News, Pool
 
 
-class Signals:
+@dataclass(frozen=True)
+class Signalled:
+    signum: int
+
+
+class Timer(Enum):
+    """Each value is a period in seconds."""
+
+    SHOW_PROGRESS = 0.05
+    SAVE = 1.0
+
+
+Arrival = Signalled | News | Timer
+
+
+class Inbox:
+    """While it is entered, a first SIGINT or SIGTERM waits for its turn. A second one does not."""
+
     def __init__(self) -> None:
-        self._received: int | None = None
-        self._before: dict[int, Any] = {}
+        self._signal: Signalled | None = None
+        self._handlers_before: dict[int, Any] = {}
+        self._due = dict.fromkeys(Timer, 0.0)
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for signum in (signal.SIGINT, signal.SIGTERM):
-                self._before[signum] = signal.signal(signum, self._receive)
+                self._handlers_before[signum] = signal.signal(signum, self._receive)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for signum, handler in self._before.items():
+        for signum, handler in self._handlers_before.items():
             signal.signal(signum, signal.SIG_DFL if handler is None else handler)
 
     def _receive(self, signum: int, frame: object) -> None:
-        self.check()
-        self._received = signum
+        self.raise_if_signalled()
+        self._signal = Signalled(signum)
 
-    def check(self) -> None:
-        if self._received is not None:
-            raise Interrupted(self._received)
+    def raise_if_signalled(self) -> None:
+        """For slow work between two calls of `take`."""
+        if self._signal:
+            raise Interrupted(self._signal.signum)
+
+    def take(self, pool: Pool) -> list[Arrival]:
+        """Returns within a fraction of a second.
+
+        A signal comes alone. Slurm signals every process of a job, and the deaths that this
+        causes are neither a trial's fault nor Ray's.
+        """
+        news: list[News] = []
+        try:
+            news = [] if self._signal else pool.wait()
+        except FreshsweepError:
+            if not self._signal:
+                raise
+        if self._signal:
+            return [self._signal]
+        now = time.monotonic()
+        timers = [timer for timer, due in self._due.items() if due <= now]
+        self._due |= {timer: now + timer.value for timer in timers}
+        return [*news, *timers]

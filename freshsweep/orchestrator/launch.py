@@ -1,107 +1,89 @@
-"""The two ways in: a config, or a study and a function."""
+"""What a run is to do, from a config or from a study and a function; and carrying it out."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.exceptions import DuplicatedStudyError
-from optuna.storages import BaseStorage
+from optuna.samplers import BruteForceSampler
 
-from freshsweep.config import Config, Settings, grid_points, make_pruner, make_sampler
-from freshsweep.errors import ConfigError, Refused
-from freshsweep.model.paths import SweepPaths
+from freshsweep.config import Config, Parameter, Settings, grid_points
+from freshsweep.errors import FreshsweepError, Interrupted, Refused
 from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.pool.environment import cluster_of
-from freshsweep.orchestrator.pool.ray.client import ray_pool
-from freshsweep.orchestrator.run import Run, Work
+from freshsweep.orchestrator.opening import open_study
+from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import resume
-from freshsweep.orchestrator.study.proposals import Grid
-from freshsweep.storage import backends, lookup
-from freshsweep.storage.format import study_entry
-from freshsweep.storage.held import holding
-from freshsweep.storage.locks import FileLock, Lock, lock_for
+from freshsweep.orchestrator.study.grid_points import Grid
+from freshsweep.orchestrator.study.proposals import Proposals
+from freshsweep.storage import lookup
 from freshsweep.system import user_code
-from freshsweep.system.machine import local_gpus
-from freshsweep.trials.function.importing import Objective, refuse_if_importing
+from freshsweep.trials.function.importing import Objective
 from freshsweep.trials.function.shipping import ship
-from freshsweep.wire.messages import Command
+from freshsweep.wire.messages import Command, Plan, Shipped
 
 DEFAULT_TRIALS = 100
 
 
-@contextmanager
-def opened(config: Config, observer: Observer) -> Iterator[Run]:
-    """Create or open the config's study, and hold it."""
-    refuse_if_importing()
-    _check_machine(config)
-    url = config.storage_url or backends.sqlite_url(SweepPaths(config.folder).database)
-    with ExitStack() as stack:
-        lock: Lock | None = None
-        if file := backends.file_of(url):  # Locked first: two drivers must not both create it.
-            lock = FileLock(file, config.name)
-            with backends.refusing(url):
-                stack.enter_context(
-                    holding(lock, config.name, lambda: backends.open_storage(url, create=False))
-                )
-                backends.mend_journal(url)
-        storage = backends.open_storage(url, create=True)
-        with backends.refusing(url):
-            study = _load_or_create(config, storage)
-            if lock is None:
-                lock = lock_for(storage, config.name)
-                stack.enter_context(holding(lock, config.name, lambda: storage))
-            study = _with_direction(config, study)
-        run = Run(study, lock, observer, config.seed)
-        study.sampler = make_sampler(config, run.seed, len(run.mirror.trials))
-        study.pruner = make_pruner(config)
-        with run.entered():
-            yield run
+@dataclass(frozen=True)
+class Work:
+    objective: str | Shipped | Command
+    settings: Settings
+    root: Path
+    goal: Goal
+    space: dict[str, Parameter] = field(default_factory=dict)
+    grid: Grid | None = None
+    config: Config | None = None
+    resume_command: str | None = None
+    checking: bool = False
+    parts: int = 1
 
 
-def _check_machine(settings: Settings) -> None:
-    if cluster_of(settings)[0] is None:
-        local_gpus(settings.gpus)
-
-
-def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
-    ways = [optuna.study.StudyDirection[way.upper()] for way in config.direction]
+def carry_out(work: Work, run: Run, pool: Pool) -> None:
+    """The pool starts only if there is a trial to run, and is closed either way."""
     try:
-        storage.get_study_id_from_name(config.name)
-    except KeyError:
-        with suppress(DuplicatedStudyError), quiet_optuna():
-            storage.create_new_study(ways, config.name)
-    return optuna.Study(config.name, storage)
+        with closing(pool):
+            run.begin(work.goal.trials, work.config, work.resume_command)
+            plan = _plan(work, run)
+            proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
+            if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
+                pool.start(plan)
+                Driver(run, plan, work.goal, proposals, pool).loop()
+    except BaseException as error:
+        is_explained = isinstance(error, FreshsweepError | Interrupted)
+        run.log.write(f"Run stopped: {error if is_explained else traceback.format_exc()}")
+        raise
+    run.log.write("Run done")
 
 
-def _with_direction(config: Config, study: optuna.Study) -> optuna.Study:
-    stored = lookup.directions_of(study)
-    if stored == config.direction:
-        return study
-    storage = study._storage
-    ours = study_entry(config.name, storage.get_study_system_attrs(study._study_id))
-    if ours and not study.get_trials(deepcopy=False):  # A first try that ran nothing binds nobody.
-        storage.delete_study(study._study_id)
-        return _load_or_create(config, storage)
-    raise ConfigError(
-        f'The study "{config.name}" has direction {", ".join(stored)}, and the config says'
-        f" {', '.join(config.direction)}. {resume.NEW_STUDY}"
+def _plan(work: Work, run: Run) -> Plan:
+    settings = work.settings
+    if isinstance(run.study.sampler, BruteForceSampler) and not work.space:
+        if settings.parallel != 1:
+            run.note("BruteForceSampler learns the space as trials run, so they run one at a time.")
+        settings = settings.model_copy(update={"parallel": 1})
+    run_keys = {name: getattr(settings, name) for name in Settings.model_fields}
+    return Plan(
+        objective=work.objective,
+        settings=Settings.model_construct(**run_keys),  # Workers never see the storage's URL.
+        root=work.root,
+        dir=run.folder,
+        seed=run.seed,
+        study_name=run.study.study_name,
+        study_id=run.mirror.held.study_id,
+        directions=tuple(lookup.directions_of(run.study)),
+        ranks=settings.rank_count,
+        checking=work.checking,
+        parts=work.parts,
     )
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
 
 
 def objective_of(config: Config) -> str | Command:
@@ -111,9 +93,7 @@ def objective_of(config: Config) -> str | Command:
     return config.objective
 
 
-def run_config(
-    run: Run, config: Config, resume_command: str | None = None, head_start: str | None = None
-) -> None:
+def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
     for name, parameter in config.space.items():
         run.space_check(name, parameter.distribution(), fixed=True)
@@ -126,37 +106,19 @@ def run_config(
         if left < whole:
             grid.shuffle(run.seed)
     goal = Goal(left, config.timeout, config.halt_after)
-    run.do(
-        Work(
-            objective_of(config),
-            config,
-            config.root,
-            config.folder,
-            goal,
-            config.space,
-            grid,
-            config,
-            resume_command,
-            pool=functools.partial(ray_pool, head_start=head_start),
-        )
-    )
+    objective = objective_of(config)
+    work = Work(objective, config, config.root, goal, config.space, grid, config, resume_command)
+    carry_out(work, run, pool)
 
 
 def run_function(
     study: optuna.Study, objective: Objective, settings: Settings, goal: Goal, observer: Observer
 ) -> None:
-    refuse_if_importing()
-    if study._thread_local.in_optimize_loop:
-        raise RuntimeError("This study is being optimized already; the calls cannot be nested.")
-    _check_machine(settings)
-    shipped, storage, name = ship(objective, study), study._storage, study.study_name
-    folder = settings.dir or Path.cwd() / "sweeps" / _folder_name(name)
-    lock = lock_for(storage, name)
-    with holding(lock, name, lambda: storage):
-        run = Run(study, lock, observer, settings.seed)
-        config = _replayable(objective, settings, study, folder)
-        with run.entered():
-            run.do(Work(shipped, settings, Path.cwd(), folder, goal, config=config))
+    folder = settings.dir or Path.cwd() / "sweeps" / _folder_name(study.study_name)
+    pool, shipped = RayPool(settings, folder), ship(objective, study)
+    config = _replayable(objective, settings, study, folder)
+    with open_study(study, folder, observer, settings.seed) as run:
+        carry_out(Work(shipped, settings, Path.cwd(), goal, config=config), run, pool)
 
 
 def _folder_name(name: str) -> str:

@@ -25,12 +25,12 @@ from freshsweep.model.record import TrialRecord
 from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.launch import objective_of, quiet_optuna
-from freshsweep.orchestrator.pool.ray.client import LocalPool
-from freshsweep.orchestrator.run import Run, Work
+from freshsweep.orchestrator.launch import Work, carry_out, objective_of
+from freshsweep.orchestrator.opening import open_study, quiet_optuna
+from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
-from freshsweep.storage.locks import ProcessLock
 from freshsweep.storage.lookup import StoredSweep
+from freshsweep.storage.optuna_compat import storage_of, study_id
 
 MOST_SETTINGS = 256
 
@@ -107,16 +107,16 @@ def _as_choice(space: Mapping[str, Parameter], name: str, value: Any) -> Any:
 
 def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
     """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
-    header, trials = sweep.entry, sweep.study.get_trials(deepcopy=False)
+    last_run, trials = sweep.entry, sweep.study.get_trials(deepcopy=False)
     original = trials[number]
     if (entry := trial_entry(original)) is None:
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
-    if header is None or header.config is None:
+    if last_run is None or last_run.config is None:
         raise Refused(
             "This sweep's objective is not a top-level function in a file, so only the program"
             " that called freshsweep.optimize can run it."
         )
-    config = Config.restore(header.config).model_copy(update={"seed": entry.sweep_seed})
+    config = Config.restore(last_run.config).model_copy(update={"seed": entry.sweep_seed})
     study = _study(config)
     for key, value in sweep.study.user_attrs.items():
         study.set_user_attr(key, value)
@@ -124,14 +124,14 @@ def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
         study.pruner = _PruneAt(original.last_step)
     for earlier in map(copy.copy, trials[:number]):
         earlier.state = earlier.state if earlier.state.is_finished() else TrialState.FAIL
-        study._storage.create_new_trial(study._study_id, earlier)
+        storage_of(study).create_new_trial(study_id(study), earlier)
     again = optuna.create_trial(
         state=TrialState.WAITING,
         user_attrs=record_of(original).user_attrs,
         system_attrs={KEY: TrialEntry(seed=entry.seed, sweep_seed=config.seed or 0).stored()},
     )
     again.params, again.distributions = original.params, original.distributions
-    study._storage.create_new_trial(study._study_id, again)
+    storage_of(study).create_new_trial(study_id(study), again)
     return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]
 
 
@@ -146,9 +146,10 @@ def _run(
     study: optuna.Study, config: Config, trials: int, observer: Observer, *, checking: bool = False
 ) -> list[TrialRecord]:
     settings = config.model_copy(update={"parallel": 1, "per_gpu": 1, "isolation": "fresh"})
-    run = Run(study, ProcessLock(study), observer, config.seed or 0)
-    with tempfile.TemporaryDirectory(prefix="freshsweep-") as folder, run.entered():
-        objective, goal = objective_of(config), Goal(trials)
-        work = Work(objective, settings, config.root, Path(folder), goal, config.space)
-        run.do(dataclasses.replace(work, checking=checking, pool=LocalPool))
+    work = Work(objective_of(config), settings, config.root, Goal(trials), config.space)
+    with (
+        tempfile.TemporaryDirectory(prefix="freshsweep-") as folder,
+        open_study(study, Path(folder), observer, config.seed or 0) as run,
+    ):
+        carry_out(dataclasses.replace(work, checking=checking), run, LocalPool())
     return [record.model_copy(update={"log": None}) for record in records(study)]

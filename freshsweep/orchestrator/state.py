@@ -1,35 +1,48 @@
-"""A trial from its start to its finish, and a supervisor as the driver sees it."""
+"""What the driver knows: one table of active trials, and the supervisors that run them."""
 
 from __future__ import annotations
 
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
 
 import optuna
 
-from freshsweep.orchestrator.decide.retry import Alone
+from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.storage.format import TrialEntry
-from freshsweep.wire.messages import Key
+from freshsweep.wire.messages import Down, Ended, Key, Pulse
+
+Alone = Literal["gpu", "node"]
 
 
-@dataclass(eq=False)
-class Flight:
-    trial: optuna.Trial
-    entry: TrialEntry
-    alone: Alone | None = None
-    suspect: SupervisorState | None = None
-    """Where it failed, while it is tried elsewhere to learn which of the two is at fault."""
-    losses: int = 0
-    width: int = 1
-    shared_node: bool = False
+class Phase(StrEnum):
+    """Where a trial is in its life.
 
-    @property
-    def number(self) -> int:
-        return self.trial.number
+    proposed -> queued -> running -> finished
+                  ^----------'  (another attempt)
 
-    @property
-    def key(self) -> Key:
-        return self.number, len(self.entry.history)
+    A run that stops early puts its unfinished trials back, and the next run proposes them again.
+    """
+
+    PROPOSED = "proposed"
+    """It is in the study, with its seed and the parameters of `space`."""
+    QUEUED = "queued"
+    """It waits for room."""
+    RUNNING = "running"
+    """Some part of its attempt has not ended."""
+    FINISHED = "finished"
+    PUT_BACK = "put back"
+
+
+_TRANSITIONS = {
+    Phase.PROPOSED: {Phase.QUEUED, Phase.PUT_BACK},
+    Phase.QUEUED: {Phase.RUNNING, Phase.PUT_BACK},
+    Phase.RUNNING: {Phase.QUEUED, Phase.FINISHED, Phase.PUT_BACK},
+}
+"""A trial that reaches a phase with no way on leaves the table."""
 
 
 @dataclass(eq=False)
@@ -39,11 +52,8 @@ class SupervisorState:
     gpus: tuple[str, ...]
     slots: int
     ready: bool = False
-    running: dict[Key, Flight] = field(default_factory=dict)
     last_busy: float = field(default_factory=time.monotonic)
-    room: int | None = None
-    host_bytes: int | None = None
-    gpu_bytes: int | None = None
+    pulse: Pulse = field(default_factory=Pulse)
     trusted: bool = False
     """Its last trial did not fail."""
     doubts: int = 0
@@ -57,3 +67,79 @@ class SupervisorState:
 
     def __str__(self) -> str:
         return f"GPU {','.join(self.gpus)} of {self.node}" if self.gpus else f"node {self.node}"
+
+
+@dataclass(eq=False)
+class Part:
+    """One supervisor's share of an attempt. It holds a slot there until it has an `end`."""
+
+    supervisor: SupervisorState
+    width: int = 1
+    """How many trials the supervisor was meant to run at once."""
+    shared_node: bool = False
+    end: Ended | Down | None = None
+
+
+@dataclass(eq=False)
+class ActiveTrial:
+    number: int
+    in_study: optuna.Trial
+    entry: TrialEntry
+    phase: Phase = Phase.PROPOSED
+    parts: list[Part] = field(default_factory=list)
+    """Of its latest attempt in this run."""
+    responder: Responder | None = None
+    alone: Alone | None = None
+    suspect: SupervisorState | None = None
+    """Where it failed, while it is tried elsewhere to learn which of the two is at fault."""
+    losses: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self.number, len(self.entry.history)
+
+    def open_part(self, supervisor: SupervisorState) -> Part | None:
+        return next((p for p in self.parts if p.supervisor is supervisor and not p.end), None)
+
+
+class TrialTable:
+    """The trials that this run has taken on and not yet let go. Only `move` changes a phase."""
+
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self._trials: dict[int, ActiveTrial] = {}
+        self._log = log
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    def __iter__(self) -> Iterator[ActiveTrial]:
+        return iter(list(self._trials.values()))
+
+    def add(self, trial: ActiveTrial) -> None:
+        self._trials[trial.number] = trial
+        self._log(f"Trial {trial.number} {trial.phase}")
+
+    def move(self, trial: ActiveTrial, phase: Phase, detail: str = "") -> None:
+        if phase not in _TRANSITIONS.get(trial.phase, ()):
+            raise RuntimeError(f"Trial {trial.number} is {trial.phase}, and cannot become {phase}.")
+        trial.phase = phase
+        if phase not in _TRANSITIONS:
+            del self._trials[trial.number]
+        self._log(f"Trial {trial.number} {phase}" + f": {detail}" * bool(detail))
+
+    def having(self, phase: Phase) -> list[ActiveTrial]:
+        return [trial for trial in self._trials.values() if trial.phase is phase]
+
+    def find(self, key: Key, supervisor: SupervisorState) -> tuple[ActiveTrial, Part] | None:
+        """None if that attempt is over there, so that a late word of it changes nothing."""
+        trial = self._trials.get(key[0])
+        if trial and trial.key == key and (part := trial.open_part(supervisor)):
+            return trial, part
+        return None
+
+    def open_parts(self) -> list[Part]:
+        return [part for trial in self._trials.values() for part in trial.parts if not part.end]
+
+    def load(self) -> Counter[SupervisorState]:
+        """The slots that are taken on each supervisor."""
+        return Counter(part.supervisor for part in self.open_parts())

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from freshsweep.model.record import Measurements, Memory
-from freshsweep.wire.messages import Result
+from freshsweep.wire.messages import Ended, Result
 
 _ECHO = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|remote process exit|ncclRemoteError"
@@ -20,18 +20,32 @@ def is_echo(result: Result) -> bool:
     return result.failure is not None and bool(_ECHO.search(result.failure.message))
 
 
+def _decisive(results: Mapping[int, Result]) -> int:
+    """The first that did not complete, unless it only echoes a later one."""
+    endings = [key for key, result in results.items() if result.outcome != "complete"]
+    return min(endings, key=lambda key: is_echo(results[key]), default=0)
+
+
 def verdict(results: Mapping[int, Result]) -> Result:
     """`results` are by rank, in the order of their arrival."""
-    endings = [(rank, r) for rank, r in results.items() if r.outcome != "complete"]
-    if not endings:
-        return results[0]
-    rank, result = min(endings, key=lambda ending: is_echo(ending[1]))
+    result = results[rank := _decisive(results)]
     if rank and result.failure:
         message = f"{result.failure.message} (rank {rank})"
-        return dataclasses.replace(
-            result, failure=dataclasses.replace(result.failure, message=message)
-        )
+        return replace(result, failure=replace(result.failure, message=message))
     return result
+
+
+def fold_parts(ends: Sequence[Ended]) -> tuple[Ended, int]:
+    """The end of the whole attempt, and the index of the part whose result stands."""
+    results = [end.result for end in ends]
+    index = _decisive(dict(enumerate(results)))
+    whole = replace(
+        ends[index],
+        result=fold(results[index], results),
+        void=any(end.void for end in ends),
+        overhead_s=max(end.overhead_s for end in ends),
+    )
+    return whole, index
 
 
 def fold(ending: Result, results: Sequence[Result]) -> Result:
@@ -47,4 +61,4 @@ def fold(ending: Result, results: Sequence[Result]) -> Result:
         findings=list(findings.values()),
     )
     doubts = tuple(dict.fromkeys(doubt for result in results for doubt in result.doubts))
-    return dataclasses.replace(ending, measured=measured, cuda=results[0].cuda, doubts=doubts)
+    return replace(ending, measured=measured, cuda=results[0].cuda, doubts=doubts)

@@ -6,6 +6,7 @@ without importing either.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -52,6 +53,13 @@ class Plan:
     """None unless a trial's processes get torchrun's variables."""
     checking: bool = False
     """Keep the worker whatever its audit finds, and give the audit all the time it needs."""
+    parts: int = 1
+    """How many supervisors an attempt takes."""
+
+    @property
+    def limit(self) -> float:
+        """The most trials that may be active at once."""
+        return math.inf if self.settings.parallel == "auto" else self.settings.parallel
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,10 @@ class Result:
     doubts: tuple[str, ...] = ()
     """Sentences on what could not be measured or audited here. The driver says each once."""
 
+    @property
+    def summary(self) -> str:
+        return self.outcome + (f" ({self.failure.kind})" if self.failure else "")
+
     def measuring(self, **fields: Any) -> Result:
         return replace(self, measured=self.measured.model_copy(update=fields))
 
@@ -113,7 +125,7 @@ class Launch:
     """The whole environment of its template."""
     node: str
     gpus: tuple[str, ...] = ()
-    head_start: str | None = None
+    early_template: str | None = None
     """The address of a template that was started ahead and is waiting for a supervisor."""
 
 
@@ -128,6 +140,7 @@ class Task:
     width: int = 1
     """How many trials the supervisor is meant to run at once; 0 if this is the only one."""
     rank: int = 0
+    """To a supervisor, that of its first worker."""
     port: int = 0
 
 

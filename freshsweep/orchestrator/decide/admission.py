@@ -1,4 +1,4 @@
-"""Which supervisor takes a trial."""
+"""Whether a queued trial can start now, and on which supervisors."""
 
 from __future__ import annotations
 
@@ -6,62 +6,85 @@ from collections.abc import Collection
 
 from freshsweep.orchestrator.decide import bad_gpus
 from freshsweep.orchestrator.decide.packing import Packer
-from freshsweep.orchestrator.state import Flight, SupervisorState
+from freshsweep.orchestrator.state import ActiveTrial, Part, SupervisorState, TrialTable
+from freshsweep.wire.messages import Plan
 
 
-class Placement:
-    """Made for one round of dispatching, in which trials that run again are placed first."""
+class Admission:
+    """Made for one round, in which the trials that have waited are asked about first."""
 
-    def __init__(self, supervisors: Collection[SupervisorState], packer: Packer | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        table: TrialTable,
+        supervisors: Collection[SupervisorState],
+        packer: Packer | None,
+    ) -> None:
+        self._parts = plan.parts
         self._all = supervisors
         self._packer = packer
+        self._load = table.load()
         self._closed: set[SupervisorState] = set()
-        for supervisor in supervisors:
-            for flight in supervisor.running.values():
-                self._close_for(flight, supervisor)
+        for trial in (trial for trial in table if trial.alone):
+            for part in (part for part in trial.parts if not part.end):
+                self._closed.update(self._reach(trial, part.supervisor))
 
-    def width(self, supervisor: SupervisorState) -> int:
+    def has_room(self) -> bool:
+        """Whether a trial that is proposed now could start."""
+        return bool(self._least_loaded(self._for_new_trials()))
+
+    def reserve(self, trial: ActiveTrial) -> list[Part]:
+        """A slot for each part of its next attempt, or for none."""
+        candidates = self._for_another_attempt(trial) if trial.parts else self._for_new_trials()
+        if trial.alone == "node" or (trial.alone and any(s.gpus for s in candidates)):
+            chosen = self._drained(trial, candidates)
+        else:
+            chosen = self._least_loaded(candidates)
+        self._load.update(chosen)
+        return [Part(supervisor, self._width(supervisor)) for supervisor in chosen]
+
+    def _for_new_trials(self) -> list[SupervisorState]:
+        return [s for s in self._all if bad_gpus.takes_new_trials(s)]
+
+    def _for_another_attempt(self, trial: ActiveTrial) -> list[SupervisorState]:
+        usable = [s for s in self._all if not bad_gpus.is_set_aside(s)]
+        if (suspect := trial.suspect) is None:
+            return usable
+        others = [s for s in usable if bad_gpus.elsewhere(suspect, s)]
+        far = [s for s in others if s.node != suspect.node and not s.strikes]
+        choices = ([s for s in others if s.trusted], far, others)
+        return next((choice for choice in choices if len(choice) >= self._parts), usable)
+
+    def _width(self, supervisor: SupervisorState) -> int:
         if self._packer and supervisor.gpus:
-            return min(supervisor.slots, self._packer.allowed(supervisor.room))
+            return min(supervisor.slots, self._packer.allowed(supervisor.pulse.gpu_room_bytes))
         return supervisor.slots
 
-    def for_new_trial(self) -> SupervisorState | None:
-        return self._least_loaded([s for s in self._all if bad_gpus.takes_new_trials(s)])
+    def _open(self, candidates: list[SupervisorState]) -> list[SupervisorState]:
+        return [s for s in candidates if s.ready and s not in self._closed]
 
-    def for_another_attempt(self, flight: Flight) -> SupervisorState | None:
-        """While the answer is None, nothing else starts where this trial will run."""
-        candidates = [s for s in self._all if not bad_gpus.is_set_aside(s)]
-        if suspect := flight.suspect:
-            others = [s for s in candidates if bad_gpus.elsewhere(suspect, s)]
-            far = [s for s in others if s.node != suspect.node and not s.strikes]
-            candidates = [s for s in others if s.trusted] or far or others or candidates
-        if flight.alone is None or (flight.alone == "gpu" and not any(s.gpus for s in candidates)):
-            return self._least_loaded(candidates)
-        candidates = [s for s in candidates if s.ready and s not in self._closed]
-        if not candidates:
-            return None
+    def _least_loaded(self, candidates: list[SupervisorState]) -> list[SupervisorState]:
+        free = [s for s in self._open(candidates) if self._load[s] < self._width(s)]
+        # Of equals, the one used last: the others can then give their resources back.
+        free.sort(key=lambda s: (self._load[s] / s.slots, -s.last_busy))
+        return free[: self._parts] if len(free) >= self._parts else []
+
+    def _drained(
+        self, trial: ActiveTrial, candidates: list[SupervisorState]
+    ) -> list[SupervisorState]:
+        """Until the trial has them to itself, nothing else starts where it will run."""
 
         def neighbours(supervisor: SupervisorState) -> int:
-            return sum(len(s.running) for s in self._reach(flight, supervisor))
+            return sum(self._load[s] for s in self._reach(trial, supervisor))
 
-        chosen = min(candidates, key=neighbours)
-        self._close_for(flight, chosen)
-        return None if neighbours(chosen) else chosen
+        chosen = sorted(self._open(candidates), key=neighbours)[: self._parts]
+        if len(chosen) < self._parts:
+            return []
+        for supervisor in chosen:
+            self._closed.update(self._reach(trial, supervisor))
+        return [] if any(map(neighbours, chosen)) else chosen
 
-    def _least_loaded(self, candidates: list[SupervisorState]) -> SupervisorState | None:
-        free = [
-            s
-            for s in candidates
-            if s.ready and s not in self._closed and len(s.running) < self.width(s)
-        ]
-        # Of equals, the one used last: the others can then give their resources back.
-        return min(free, key=lambda s: (len(s.running) / s.slots, -s.last_busy), default=None)
-
-    def _reach(self, flight: Flight, supervisor: SupervisorState) -> list[SupervisorState]:
-        if flight.alone == "node":
+    def _reach(self, trial: ActiveTrial, supervisor: SupervisorState) -> list[SupervisorState]:
+        if trial.alone == "node":
             return [s for s in self._all if s.node == supervisor.node]
         return [supervisor] if supervisor.gpus else []
-
-    def _close_for(self, flight: Flight, supervisor: SupervisorState) -> None:
-        if flight.alone:
-            self._closed.update(self._reach(flight, supervisor))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 
 from freshsweep.orchestrator.decide.retry import signature
-from freshsweep.orchestrator.state import Flight, SupervisorState
+from freshsweep.orchestrator.state import ActiveTrial, SupervisorState
 from freshsweep.wire.messages import Result
 
 STRIKES = 3
@@ -26,14 +26,14 @@ def elsewhere(here: SupervisorState, there: SupervisorState) -> bool:
     return (here.node, here.gpus) != (there.node, there.gpus) and not is_set_aside(there)
 
 
-class Health:
+class SecondOpinions:
     def __init__(self) -> None:
         self._genuine: set[tuple[str, ...]] = set()
         """Failures that followed a trial to a place where others succeed."""
 
-    def wants_second_opinion(
+    def is_wanted(
         self,
-        flight: Flight,
+        trial: ActiveTrial,
         result: Result,
         here: SupervisorState,
         supervisors: Collection[SupervisorState],
@@ -43,8 +43,8 @@ class Health:
         was_trusted, here.trusted = here.trusted, kind is None
         if kind is None:
             here.strikes = 0
-        if suspect := flight.suspect:  # This was the second opinion.
-            flight.suspect = None
+        if suspect := trial.suspect:  # This was the second opinion.
+            trial.suspect = None
             suspect.doubts -= 1
             if kind is None and not suspect.trusted:
                 suspect.strikes += 1
@@ -56,6 +56,6 @@ class Health:
         suspicious = not was_trusted or _HARDWARE.search(result.failure.message)
         if not (suspicious and any(elsewhere(here, there) for there in supervisors)):
             return False
-        flight.suspect = here
+        trial.suspect = here
         here.doubts += 1
         return True

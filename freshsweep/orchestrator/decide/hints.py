@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from freshsweep.config import Settings
 from freshsweep.orchestrator.decide.packing import peak_of
-from freshsweep.wire.messages import Ended, Pulse
+from freshsweep.wire.messages import Command, Ended, Plan, Pulse
 
 _CUDA_START_S = 0.35  # Part of a trial's own time, in a process that has not used CUDA before.
 _FEWEST_TRIALS = 4
@@ -40,10 +39,11 @@ class Usage:
             self.pulses += 1
             self.utilization += (pulse.gpu_utilization - self.utilization) / self.pulses
 
-    def hint(self, settings: Settings, *, can_reuse: bool) -> str | None:
+    def hint(self, plan: Plan) -> str | None:
         if self.trials < _FEWEST_TRIALS:
             return None
-        hints = []
+        hints, settings = [], plan.settings
+        can_reuse = not (plan.ranks or isinstance(plan.objective, Command))
         alone = settings.per_gpu == 1 and settings.gpus in ("auto", 1)
         if (
             alone

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from freshsweep.orchestrator.state import Alone
 from freshsweep.wire.messages import Ended, Result
 
 MOST_LOSSES = 6
 """A trial that has been on this many supervisors as they died is taken to be the cause."""
 
-Alone = Literal["gpu", "node"]
 Step = Literal["finish", "retry", "again", "gpu", "node"]
 """Only "retry" spends one of `retries`. "gpu" and "node" mean again, and alone there."""
 

@@ -1,48 +1,91 @@
-"""Visiting each point of a finite space once, in parallel and across resumes."""
+"""Proposing a trial: one that waits in the study is taken up, or else a new one is sampled."""
 
 from __future__ import annotations
 
-import random
-from collections import deque
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
-from optuna.trial import FrozenTrial
+import optuna
+from optuna.trial import TrialState
 
-Point = dict[str, Any]
+from freshsweep.config import Parameter, suggest_space
+from freshsweep.errors import FreshsweepError, Halted
+from freshsweep.model.seeds import derive_seed
+from freshsweep.orchestrator.state import ActiveTrial
+from freshsweep.orchestrator.study.grid_points import Grid
+from freshsweep.storage import optuna_compat
+from freshsweep.storage.format import KEY, TrialEntry, trial_entry
+from freshsweep.storage.mirror import Mirror, running_trial
+from freshsweep.system.trial_files import TrialFiles
+from freshsweep.wire.messages import Plan
 
 
-class Grid:
-    """The points of a config's grid that no trial has taken."""
+class Proposals:
+    def __init__(
+        self,
+        study: optuna.Study,
+        mirror: Mirror,
+        plan: Plan,
+        space: Mapping[str, Parameter],
+        grid: Grid | None,
+    ) -> None:
+        self._study = study
+        self._mirror = mirror
+        self._plan = plan
+        self._space = space
+        self._grid = grid
 
-    def __init__(self, points: list[Point], trials: Iterable[FrozenTrial]) -> None:
-        self._names = {name for point in points for name in point}
-        self._taken: set[frozenset[tuple[str, Any]]] = set()
-        for trial in trials:
-            self.take(trial.system_attrs.get("fixed_params", {}) | trial.params)
-        self._left = deque(point for point in points if self._key(point) not in self._taken)
+    def has_next(self) -> bool:
+        if self._mirror.waiting:
+            return True
+        if self._grid is not None:
+            return len(self._grid) > 0
+        return not optuna_compat.sampler_is_spent(self._study, self._mirror.trials)
 
-    def __len__(self) -> int:
-        while self._left and self._key(self._left[0]) in self._taken:
-            self._left.popleft()
-        return len(self._left)
+    def next(self) -> ActiveTrial:
+        """`Study.ask`, except that a new trial is ours from its first moment in the database."""
+        mirror = self._mirror
+        optuna_compat.forget_trials(self._study)
+        if mirror.waiting:
+            trial_id = optuna_compat.trial_id(mirror.trials[min(mirror.waiting)])
+            mirror.set_trial_state_values(trial_id, TrialState.RUNNING)
+            entry = trial_entry(mirror.get_trial(trial_id))
+        else:
+            attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
+            if self._grid is not None:
+                attrs["fixed_params"] = self._grid.next_point()
+            trial_id = mirror.create_new_trial(self._plan.study_id, running_trial(**attrs))
+            entry = None  # Another program may have taken the number that we expected.
+        number = mirror.get_trial(trial_id).number
+        entry = entry or self._new_entry(number)
+        mirror.set_trial_system_attr(trial_id, KEY, entry.stored())
+        try:
+            trial = optuna.Trial(self._study, trial_id)
+            self._suggest_space(trial)
+        except BaseException:
+            mirror.set_trial_state_values(trial_id, TrialState.WAITING)
+            raise
+        if not entry.history:
+            TrialFiles(self._plan.dir, number).set_aside()
+        return ActiveTrial(number, trial, entry)
 
-    def shuffle(self, seed: int) -> None:
-        """A sweep too short for the whole grid should not spend itself on one corner."""
-        points = list(self._left)
-        random.Random(seed).shuffle(points)
-        self._left = deque(points)
+    def _new_entry(self, number: int) -> TrialEntry:
+        plan = self._plan
+        index = number if plan.settings.trial_seed == "vary" else 0
+        return TrialEntry(seed=derive_seed(plan.seed, "trial", index), sweep_seed=plan.seed)
 
-    def next_point(self) -> Point:
-        assert len(self)
-        return self._left.popleft()
-
-    def take(self, params: Mapping[str, Any]) -> None:
-        self._taken.add(self._key(params))
-
-    def _key(self, params: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
-        return frozenset(
-            (name, float(f"{value:.12g}") if isinstance(value, float) else value)
-            for name, value in params.items()
-            if name in self._names
-        )
+    def _suggest_space(self, trial: optuna.Trial) -> None:
+        if not self._space:
+            return
+        try:
+            with warnings.catch_warnings():  # A trial that is taken up keeps its old ranges.
+                warnings.filterwarnings("ignore", "Inconsistent parameter values")
+                suggest_space(self._space, trial)
+        except FreshsweepError:
+            raise
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            raise Halted(f"Trial {trial.number} cannot be sampled: {problem}") from error
+        if self._grid is not None:
+            self._grid.take(trial.params)

@@ -19,6 +19,7 @@ from optuna.trial import FrozenTrial, TrialState
 from freshsweep.errors import ConfigError
 from freshsweep.storage.format import KEY, trial_entry
 from freshsweep.storage.mirror import Mirror
+from freshsweep.storage.optuna_compat import trial_id
 
 NEW_STUDY = "Change it back, or give the sweep another name to start a new study."
 _RECENT = 5
@@ -67,7 +68,7 @@ def changed_files(before: Mapping[str, str | None], now: Mapping[str, str | None
 
 
 def take_up_unfinished(mirror: Mirror, note: Callable[[str], None]) -> None:
-    """A stamped trial that is still RUNNING was a dead driver's."""
+    """A trial of ours that is still RUNNING was a dead driver's."""
     foreign = 0
     for trial in [trial for trial in mirror.trials if trial.state == TrialState.RUNNING]:
         if (entry := trial_entry(trial)) is None:
@@ -77,8 +78,8 @@ def take_up_unfinished(mirror: Mirror, note: Callable[[str], None]) -> None:
             a if a.end else a.model_copy(update={"end": "interrupted"}) for a in entry.history
         ]
         stored = entry.model_copy(update={"history": history}).stored()
-        mirror.set_trial_system_attr(trial._trial_id, KEY, stored)
-        mirror.set_trial_state_values(trial._trial_id, TrialState.WAITING)
+        mirror.set_trial_system_attr(trial_id(trial), KEY, stored)
+        mirror.set_trial_state_values(trial_id(trial), TrialState.WAITING)
     if foreign:
         note(f"{foreign} running trial(s) were not started by freshsweep, and are left alone.")
 

@@ -16,6 +16,7 @@ import cloudpickle
 import optuna
 
 from freshsweep.errors import Refused
+from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.system.torch_switches import apply_flags, read_flags
 from freshsweep.trials.function.carried import Restorer, snapshots
 from freshsweep.trials.function.importing import Objective
@@ -32,7 +33,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.globals_ref[id(vars(sys.modules["__main__"]))] = main_globals
         self._swapped = {
             id(study): "study",
-            id(study._storage): "storage",
+            id(storage_of(study)): "storage",
             id(main_globals): "main",
         }
         self.defined_in_main: list[Any] = []
@@ -73,7 +74,7 @@ def unpack(shipped: Shipped, study: optuna.Study) -> tuple[Objective, list[str]]
     main = sys.modules["__main__"] = ModuleType("__main__")
     if shipped.main_file:
         main.__file__ = shipped.main_file
-    swapped = {"study": study, "storage": study._storage, "main": vars(main)}
+    swapped = {"study": study, "storage": storage_of(study), "main": vars(main)}
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, pid: str) -> Any:

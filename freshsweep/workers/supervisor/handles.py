@@ -71,7 +71,7 @@ class TemplateHandle:
         self._log_start = self._log.stat().st_size if self._log.exists() else 0
         self._keeper: subprocess.Popen[bytes] | None = None
         self._ids = itertools.count()
-        self.channel = self._adopt(launch.head_start) or self._start(launch.env)
+        self.channel = self._adopt(launch.early_template) or self._start(launch.env)
         self.channel.post(Boot(launch.plan, launch.gpus, hazards))
 
     def _adopt(self, address: str | None) -> Channel | None:
@@ -113,7 +113,7 @@ class TemplateHandle:
 
 
 @contextmanager
-def head_start(env: Mapping[str, str], log: Path) -> Iterator[str]:
+def template_ahead(env: Mapping[str, str], log: Path) -> Iterator[str]:
     """Start a template now, and give the address at which a supervisor can take it over."""
     listener, address = listen()
     with listener:

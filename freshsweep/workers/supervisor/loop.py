@@ -105,7 +105,7 @@ class Supervisor:
         elif isinstance(order, Reply):
             if attempt:
                 attempt.answered()
-                attempt.workers[order.rank].channel.post(order)
+                attempt.workers[order.rank - attempt.task.rank].channel.post(order)
         elif attempt:
             attempt.impose(order.result)
         elif task := next((task for task in self._waiting if task.key == order.key), None):
@@ -153,7 +153,7 @@ class Supervisor:
         """The import has spoilt this template for forking, so start one that leaves it out."""
         self._spoilt = imported
         self._workers.close(patience_s=1.5)
-        launch = dataclasses.replace(self._launch, head_start=None)
+        launch = dataclasses.replace(self._launch, early_template=None)
         self._workers = WorkerSet(self._plan, TemplateHandle(launch, imported.hazards))
 
     def _place_of(self, worker: WorkerHandle) -> tuple[LocalAttempt, int] | None:
@@ -172,7 +172,7 @@ class Supervisor:
             if isinstance(message, Begun):
                 attempt.begin(rank, message.host_bytes)
             elif isinstance(message, Call):
-                if message.wants_reply and rank == 0:  # Other ranks may wait for rank 0.
+                if message.wants_reply and message.rank == 0:  # Other ranks may wait for rank 0.
                     attempt.asked()
                 self.mailbox.emit(message)
             elif isinstance(message, Result):
@@ -206,7 +206,7 @@ class Supervisor:
         self._attempts[task.key] = attempt
         port = _free_port() if self._plan.ranks else 0
         for rank, worker in enumerate(workers):
-            worker.channel.post(dataclasses.replace(task, rank=rank, port=port))
+            worker.channel.post(dataclasses.replace(task, rank=task.rank + rank, port=port))
             self._announce(worker)
         self._workers.keep_spares(task, self._monitor.room)
         return True

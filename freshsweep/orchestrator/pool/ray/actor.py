@@ -35,9 +35,9 @@ def actor_class() -> Any:
             from freshsweep.wire.messages import Launch
             from freshsweep.workers.supervisor.loop import Supervisor
 
-            plan, env, head_start = pickle.loads(payload)
+            plan, env, early_template = pickle.loads(payload)
             gpus = tuple(map(str, ray.get_gpu_ids()))
-            launch = Launch(plan, env.on_node(os.environ), node, gpus, head_start)
+            launch = Launch(plan, env.on_node(os.environ), node, gpus, early_template)
             self._supervisor = Supervisor(launch)
             return gpus
 

@@ -1,4 +1,4 @@
-"""Where the driver gets its supervisors: from Ray, or one in its own process."""
+"""The driver's end of the line to its dispatcher."""
 
 from __future__ import annotations
 
@@ -10,34 +10,30 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import Any
 
+from freshsweep.config import Settings
 from freshsweep.errors import Halted, Refused
-from freshsweep.orchestrator.early import early_template
+from freshsweep.model.paths import SweepPaths
 from freshsweep.orchestrator.pool.environment import TrialEnvironment, cluster_of
+from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.pool.ray import embedded
 from freshsweep.orchestrator.pool.ray.protocol import (
-    Arrived,
     Close,
     Dismiss,
     Heartbeat,
     Impossible,
     Mail,
-    Note,
     Open,
     Want,
 )
 from freshsweep.system import processes
 from freshsweep.system.machine import local_gpus
 from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Event, Launch, Order, Plan
-from freshsweep.workers.supervisor.loop import Supervisor
-
-News = tuple[int, Event | Arrived | Note]
-"""With the id of the supervisor that it concerns."""
+from freshsweep.wire.messages import Order, Plan
+from freshsweep.workers.supervisor.handles import template_ahead
 
 WAIT_S = 0.1
 _JOIN_PATIENCE_S = 60.0
@@ -45,73 +41,66 @@ _HEAD_PATIENCE_S = 15.0
 _DISPATCHER = "freshsweep.orchestrator.pool.ray.dispatcher"
 
 
-class Pool(Protocol):
-    is_cluster: bool
-
-    def want(self, units: int) -> None: ...
-
-    def send(self, supervisor: int, order: Order) -> None:
-        """It leaves at the next `wait`."""
-
-    def dismiss(self, supervisor: int, shun: str | None = None) -> None: ...
-
-    def wait(self) -> list[News]:
-        """Returns within a fraction of a second."""
-
-
-@contextmanager
-def ray_pool(plan: Plan, head_start: str | None = None) -> Iterator[Pool]:
-    address, runtime_env = cluster_of(plan.settings)
-    env = TrialEnvironment.of_driver(plan.settings, plan.ranks, local=address is None)
-    with ExitStack() as stack:
-        if address is None:
-            early = head_start or stack.enter_context(
-                early_template(plan.settings, plan.ranks, plan.dir)
-            )
-            scratch = embedded.make_scratch()
-            request, variables = Open(plan, env, None, scratch, early), embedded.variables(scratch)
-        else:
-            witness = _witness(plan.dir)
-            stack.callback(witness.unlink, missing_ok=True)
-            request = Open(plan, env, address, witness=witness, runtime_env=runtime_env)
-            variables = {"RAY_NUM_REDIS_GET_RETRIES": "3", **os.environ}  # Else a bad token hangs.
-        pool = RayPool(request, variables, stack.enter_context(tempfile.TemporaryFile()))
-        stack.callback(pool.close)
-        yield pool
-
-
-def _witness(folder: Path) -> Path:
-    for stale in folder.glob(".shared-*"):
-        stale.unlink(missing_ok=True)
-    witness = folder / f".shared-{uuid.uuid4().hex[:8]}"
-    witness.touch()
-    return witness
-
-
 class RayPool:
-    """The driver's end of the line to its dispatcher."""
+    """Making one refuses settings that this machine cannot meet, and starts nothing."""
 
-    def __init__(self, request: Open, variables: dict[str, str], output: IO[bytes]) -> None:
-        self.is_cluster = request.address is not None
-        self._ray = f"the Ray cluster at {request.address}" if request.address else "its Ray"
-        self._output = output
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._keeper = processes.start_kept(
-                _DISPATCHER,
-                theirs.fileno(),
-                env=variables | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"},
-                output=output.fileno(),
-                scratch=request.scratch,
-            )
-        self._channel = Channel(ours)
-        self._channel.post(request)
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._address, self._runtime_env = cluster_of(settings)
+        self.is_cluster = self._address is not None
+        if not self.is_cluster:
+            local_gpus(settings.gpus)
+        self._ray = f"the Ray cluster at {self._address}" if self.is_cluster else "its Ray"
+        ranks = settings.rank_count
+        self._env = TrialEnvironment.of_driver(settings, ranks, local=not self.is_cluster)
+        self._folder = folder
+        self._cleanup = ExitStack()
+        self._early_template: str | None = None
         self._orders: dict[int, list[Order]] = {}
         self._unpolled: set[int] = set()
         self._supervisors: set[int] = set()
         self._wanted = -1
         self._joined = False
         self._silence_s = 0.0
+
+    def prepare(self) -> None:
+        """Start the first template, which imports torch while the study opens and Ray starts."""
+        if self.is_cluster or self._early_template:
+            return
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            problem = f"The sweep's folder {self._folder} cannot be made: {error.strerror}"
+            raise Refused(problem) from None
+        ahead = template_ahead(self._env.on_node({}), SweepPaths(self._folder).import_log)
+        self._early_template = self._cleanup.enter_context(ahead)
+
+    def start(self, plan: Plan) -> None:
+        self.prepare()
+        if self.is_cluster:
+            witness = _witness(self._folder)
+            self._cleanup.callback(witness.unlink, missing_ok=True)
+            request = Open(plan, self._env, self._address, "", None, witness, self._runtime_env)
+            variables = {"RAY_NUM_REDIS_GET_RETRIES": "3", **os.environ}  # Else a bad token hangs.
+        else:
+            scratch = embedded.make_scratch()
+            request = Open(plan, self._env, None, scratch, self._early_template)
+            variables = embedded.variables(scratch)
+        self._output = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._keeper = processes.start_kept(
+                _DISPATCHER,
+                theirs.fileno(),
+                env=variables | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"},
+                output=self._output.fileno(),
+                scratch=request.scratch,
+            )
+        self._channel = Channel(ours)
+        self._cleanup.callback(self._end_dispatcher)
+        self._channel.post(request)
+
+    def close(self) -> None:
+        self._cleanup.close()
 
     def want(self, units: int) -> None:
         if units != self._wanted:
@@ -136,9 +125,8 @@ class RayPool:
         watched.register(self._channel, select.POLLIN | select.POLLOUT * self._channel.has_backlog)
         watched.poll(WAIT_S * 1000)
         self._channel.flush()
-        self._silence_s += min(
-            time.monotonic() - started, 2 * WAIT_S
-        )  # We may have been suspended.
+        waited = time.monotonic() - started
+        self._silence_s += min(waited, 2 * WAIT_S)  # We may have been suspended.
         news = [item for message in self._channel.drain() for item in self._unpack(*message)]
         if not news:
             self._check_connection()
@@ -155,7 +143,7 @@ class RayPool:
         if isinstance(message, Arrived | Mail):
             self._unpolled.add(supervisor)
         events = pickle.loads(message.payload) if isinstance(message, Mail) else [message]
-        return [(supervisor, event) for event in events]
+        return [News(supervisor, event) for event in events]
 
     def _check_connection(self) -> None:
         patience = _HEAD_PATIENCE_S if self._joined else _JOIN_PATIENCE_S
@@ -170,7 +158,7 @@ class RayPool:
             )
         raise Refused(f"The sweep cannot reach {self._ray}.\n{words}".strip())
 
-    def close(self) -> None:
+    def _end_dispatcher(self) -> None:
         self._channel.post(Close())
         self._channel.close()
         if self._joined and self._silence_s < _HEAD_PATIENCE_S:
@@ -179,39 +167,9 @@ class RayPool:
         processes.stop_kept(self._keeper)
 
 
-class LocalPool:
-    """One supervisor on a thread of this process, for the commands that need no Ray."""
-
-    is_cluster = False
-
-    def __init__(self, plan: Plan) -> None:
-        count = 1 if plan.settings.gpus == "auto" else plan.settings.gpus
-        gpus = tuple(local_gpus(plan.settings.gpus)[:count])
-        env = TrialEnvironment.of_driver(plan.settings, plan.ranks, local=True).on_node({})
-        self._launch = Launch(plan, env, socket.gethostname(), gpus)
-        self._supervisor: Supervisor | None = None
-        self._id = 0
-
-    def __enter__(self) -> Pool:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.dismiss(self._id)
-
-    def want(self, units: int) -> None:
-        pass
-
-    def send(self, supervisor: int, order: Order) -> None:
-        if self._supervisor and supervisor == self._id:
-            self._supervisor.mailbox.send([order])
-
-    def dismiss(self, supervisor: int, shun: str | None = None) -> None:
-        if self._supervisor:
-            self._supervisor.close()
-        self._supervisor, self._id = None, self._id + 1
-
-    def wait(self) -> list[News]:
-        if self._supervisor is None:
-            self._supervisor = Supervisor(self._launch)
-            return [(self._id, Arrived(self._launch.node, self._launch.gpus, 1))]
-        return [(self._id, event) for event in self._supervisor.mailbox.exchange([])]
+def _witness(folder: Path) -> Path:
+    for stale in folder.glob(".shared-*"):
+        stale.unlink(missing_ok=True)
+    witness = folder / f".shared-{uuid.uuid4().hex[:8]}"
+    witness.touch()
+    return witness

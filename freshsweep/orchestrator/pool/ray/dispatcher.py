@@ -21,17 +21,16 @@ from typing import Any
 import ray
 
 from freshsweep.errors import Refused
+from freshsweep.orchestrator.pool.interface import Arrived, Note
 from freshsweep.orchestrator.pool.ray import embedded, sizing
 from freshsweep.orchestrator.pool.ray.actor import actor_class
 from freshsweep.orchestrator.pool.ray.nodes import Nodes, connect
 from freshsweep.orchestrator.pool.ray.protocol import (
-    Arrived,
     Close,
     Dismiss,
     Heartbeat,
     Impossible,
     Mail,
-    Note,
     Open,
     Want,
 )
@@ -72,7 +71,7 @@ class Dispatcher:
         self._sending = threading.Lock()
         self._chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._open = request
-        self._head_start = request.head_start
+        self._early_template = request.early_template
         self._cpu = "CPU" if request.address else embedded.CPU_RESOURCE
         self._nodes = Nodes(self._cpu)
         self._nodes.refresh()
@@ -208,8 +207,8 @@ class Dispatcher:
         if objection := self._nodes.objection(found, missing):
             self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
             return
-        payload = pickle.dumps((self._open.plan, self._open.env, self._head_start))
-        self._head_start, self._ever_served = None, True
+        payload = pickle.dumps((self._open.plan, self._open.env, self._early_template))
+        self._early_template, self._ever_served = None, True
         slots = sizing.slots(actor.request, self._nodes.alive.get(node), self._shape)
         self._then(
             supervisor,

@@ -18,7 +18,7 @@ class Open:
     address: str | None
     """None for an embedded Ray."""
     scratch: str = ""
-    head_start: str | None = None
+    early_template: str | None = None
     witness: Path | None = None
     """A new file in the sweep's folder. A node that cannot see it does not share the folder."""
     runtime_env: dict[str, object] | None = field(default=None, repr=False)
@@ -51,20 +51,7 @@ class Close:
     pass
 
 
-# Dispatcher to driver.
-
-
-@dataclass(frozen=True)
-class Arrived:
-    node: str
-    gpus: tuple[str, ...]
-    slots: int
-    """The most trials that it may run at once."""
-
-
-@dataclass(frozen=True)
-class Note:
-    text: str
+# Dispatcher to driver, beside the pool's `News`.
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Container
 
 from freshsweep.errors import Halted, Refused
 from freshsweep.orchestrator.decide import bad_gpus
-from freshsweep.orchestrator.pool.ray.client import Pool
-from freshsweep.orchestrator.pool.ray.protocol import Arrived
-from freshsweep.orchestrator.state import Flight, SupervisorState
+from freshsweep.orchestrator.pool.interface import Arrived, Pool
+from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.state import SupervisorState
 from freshsweep.orchestrator.study.resume import changed_files
 from freshsweep.system import user_code
 from freshsweep.wire.messages import Down, Imported
@@ -18,19 +18,18 @@ IDLE_S = 3.0
 _MOST_FALSE_STARTS = 8
 
 
-class Roster:
-    def __init__(
-        self, pool: Pool, note: Callable[[str], None], imported: Callable[[Imported], None]
-    ) -> None:
+class Supervisors:
+    def __init__(self, pool: Pool, run: Run) -> None:
         self.by_id: dict[int, SupervisorState] = {}
         self.all = self.by_id.values()
         self._pool = pool
-        self._note = note
-        self._imported = imported
+        self._run = run
         self._false_starts = 0
 
     def arrived(self, supervisor_id: int, news: Arrived) -> None:
-        self.by_id[supervisor_id] = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
+        supervisor = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
+        self.by_id[supervisor_id] = supervisor
+        self._run.log.write(f"Supervisor {supervisor_id} arrived: {supervisor}, {news.slots} slots")
 
     def imported(self, supervisor: SupervisorState, news: Imported) -> None:
         ours = {file: digest for file, digest in user_code.digests(news.code).items() if digest}
@@ -39,36 +38,32 @@ class Roster:
             self._drop(supervisor, f"Node {supervisor.node} is not used: {reason}.")
             return
         supervisor.ready, supervisor.last_busy, self._false_starts = True, time.monotonic(), 0
-        self._imported(news)
+        self._run.log.write(f"Supervisor {supervisor.id} ready")
+        self._run.imported(news)
 
-    def lost(self, supervisor_id: int, news: Down) -> list[Flight]:
-        """The trials that were in flight there."""
+    def lost(self, supervisor_id: int, news: Down) -> SupervisorState | None:
+        """The supervisor, if trials could have been running there."""
+        self._run.log.write(f"Supervisor {supervisor_id} down: {news.reason}")
         supervisor = self.by_id.get(supervisor_id)
         if supervisor and news.for_good:
             if not self._pool.is_cluster:
                 raise Refused(news.reason)
             self._drop(supervisor, f"Node {supervisor.node} is not used. {news.reason}")
-            return []
+            return None
         if not (supervisor and supervisor.ready):
             self._false_starts += 1
             if self._false_starts >= _MOST_FALSE_STARTS and not any(s.ready for s in self.all):
                 raise Halted(f"{self._false_starts} supervisors failed to start. {news.reason}")
-        if supervisor is None:
-            return []
-        self._drop(supervisor)
-        flights = list(supervisor.running.values())
-        again = f" Running again: trial {', '.join(str(f.number) for f in flights)}." * bool(
-            flights
-        )
-        self._note(f"Lost the supervisor on {supervisor}. {news.reason}{again}")
-        return flights
+        if supervisor:
+            self._drop(supervisor)
+        return supervisor
 
-    def resize(self, unplaced: int) -> None:
-        """Ask for room for the trials that could start now, and give back what lies idle."""
+    def resize(self, busy: Container[SupervisorState], unplaced: int) -> None:
+        """Ask for room for the parts that could start now, and give back what lies idle."""
         now, kept = time.monotonic(), 0
         for supervisor in list(self.all):
             # A bad GPU is held on to, or Ray would hand it to us again.
-            if supervisor.running or not bad_gpus.takes_new_trials(supervisor):
+            if supervisor in busy or not bad_gpus.takes_new_trials(supervisor):
                 supervisor.last_busy = now
                 kept += supervisor.units
             elif supervisor.ready and not unplaced and now - supervisor.last_busy > IDLE_S:
@@ -77,4 +72,5 @@ class Roster:
 
     def _drop(self, supervisor: SupervisorState, shun: str | None = None) -> None:
         del self.by_id[supervisor.id]
+        self._run.log.write(f"Supervisor {supervisor.id} dismissed. {shun or ''}".strip())
         self._pool.dismiss(supervisor.id, shun)

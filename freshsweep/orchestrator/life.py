@@ -1,0 +1,168 @@
+"""An admitted trial's attempts: how one starts, and what its end leads to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from freshsweep.errors import FreshsweepError, Refused
+from freshsweep.model.record import Worker
+from freshsweep.orchestrator.decide import retry
+from freshsweep.orchestrator.decide.bad_gpus import STRIKES, SecondOpinions, is_set_aside
+from freshsweep.orchestrator.decide.hints import Usage
+from freshsweep.orchestrator.decide.packing import Packer
+from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.state import ActiveTrial, Part, Phase, SupervisorState, TrialTable
+from freshsweep.orchestrator.study.answers import Responder
+from freshsweep.orchestrator.study.ledger import Ledger
+from freshsweep.storage.format import record_of
+from freshsweep.wire.folding import fold_parts
+from freshsweep.wire.messages import Call, Down, Ended, Failure, Plan, Result, Stop, Task
+
+
+class TrialLife:
+    """It asks `decide`, and carries the answer out in the table, the study and the pool."""
+
+    def __init__(
+        self,
+        run: Run,
+        plan: Plan,
+        goal: Goal,
+        pool: Pool,
+        table: TrialTable,
+        supervisors: Collection[SupervisorState],
+    ) -> None:
+        self.packer = Packer() if plan.settings.per_gpu == "auto" else None
+        self.usage = Usage()
+        self._run, self._plan, self._goal = run, plan, goal
+        self._pool, self._table, self._supervisors = pool, table, supervisors
+        self._ledger = Ledger(run.study, run.mirror)
+        self._opinions = SecondOpinions()
+        self._ranks_a_part = plan.ranks or 1
+        self._objective_has_started = False
+
+    def start(self, trial: ActiveTrial, parts: list[Part]) -> None:
+        pickled = self._ledger.attempt_started(trial)
+        nodes = {part.supervisor.node for part in parts}
+        neighbours = [part for part in self._table.open_parts() if part.supervisor.node in nodes]
+        shared = {part.supervisor.node for part in neighbours}
+        for part in (*neighbours, *parts):
+            part.shared_node = part.supervisor.node in shared
+        trial.parts = parts
+        trial.responder = Responder(trial.in_study, self._run.mirror, self._run.space_check)
+        places = ", ".join(f"supervisor {part.supervisor.id}" for part in parts)
+        self._table.move(trial, Phase.RUNNING, f"attempt {trial.key[1]} on {places}")
+        for index, part in enumerate(parts):
+            width = int(min(part.width, self._plan.limit)) if self._goal.trials > 0 else 0
+            alone, rank = trial.alone is not None, index * self._ranks_a_part
+            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank)
+            self._pool.send(part.supervisor.id, task)
+
+    def assigned(self, trial: ActiveTrial, part: Part, worker: Worker) -> None:
+        self._run.log.write(f"Trial {trial.number} has worker {worker.id}, pid {worker.pid}")
+        if part is trial.parts[0]:
+            self._ledger.assigned(trial, worker)
+
+    def answer(self, trial: ActiveTrial, call: Call) -> None:
+        assert trial.responder is not None
+        for reply in trial.responder.respond(call):
+            self._pool.send(trial.parts[reply.rank // self._ranks_a_part].supervisor.id, reply)
+
+    def supervisor_lost(self, supervisor: SupervisorState, down: Down) -> None:
+        hit = [(trial, part) for trial in self._table if (part := trial.open_part(supervisor))]
+        again = f" Running again: trial {', '.join(str(trial.number) for trial, _ in hit)}."
+        self._run.note(f"Lost the supervisor on {supervisor}. {down.reason}{again if hit else ''}")
+        for trial, part in hit:
+            self.part_ended(trial, part, down)
+
+    def part_ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
+        """A part that fails stops the others. The attempt is over once the last has ended."""
+        part.end = end
+        if others := [other for other in trial.parts if not other.end]:
+            result = end.result if isinstance(end, Ended) else _lost(end.reason)
+            for other in others if result.outcome != "complete" else ():
+                self._pool.send(other.supervisor.id, Stop(trial.key, result))
+        elif down := next((p.end for p in trial.parts if isinstance(p.end, Down)), None):
+            self._lose(trial, down)
+        else:
+            ends = [p.end for p in trial.parts if isinstance(p.end, Ended)]
+            ended, cause = fold_parts(ends)
+            self._conclude(trial, ended, trial.parts[cause])
+
+    def put_back_unfinished(self) -> None:
+        with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
+            for trial in self._table:
+                if not self._ledger.stored(trial).state.is_finished():
+                    self._ledger.put_back(trial)
+                    self._table.move(trial, Phase.PUT_BACK)
+            self._run.mirror.flush()
+
+    def _conclude(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
+        """`part` is the one whose result stands."""
+        result, worker = ended.result, trial.entry.history[-1].worker
+        if result.in_import and not self._objective_has_started:
+            self._ledger.attempt_ended(trial, "interrupted")
+            self._table.move(trial, Phase.QUEUED, "the objective cannot be started")
+            self._goal.end_with(Refused(f"The objective cannot be started. {result.failure}"))
+            return
+        self._objective_has_started = True
+        self._learn(trial, ended, part)
+        was = retry.Circumstances(
+            retries_left=self._plan.settings.retries - trial.entry.crashes,
+            alone=trial.alone,
+            reused_worker=bool(worker and worker.trials_before),
+            shared_node=part.shared_node,
+        )
+        step = retry.next_step(ended, was)
+        if step in ("finish", "retry") and self._doubts(trial, result, part.supervisor):
+            step = "again"
+        end = "interrupted" if ended.void else result.outcome
+        self._ledger.attempt_ended(trial, end, spends_retry=step == "retry")
+        if step == "finish":
+            self._finish(trial, result)
+            return
+        trial.alone = step if step in ("gpu", "node") else trial.alone
+        why = "it needs a worker that has not started CUDA" if ended.void else result.summary
+        self._table.move(trial, Phase.QUEUED, why)
+        if not ended.void:
+            self._run.note(retry.explain(trial.number, result, step))
+
+    def _learn(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
+        self.usage.add_attempt(ended)
+        for doubt in ended.result.doubts:
+            self._run.warn_once(doubt)
+        if self.packer:
+            most = int(min(part.supervisor.slots, self._plan.limit))
+            self.packer.learn(ended, 0 if trial.alone else part.width, most)
+
+    def _doubts(self, trial: ActiveTrial, result: Result, here: SupervisorState) -> bool:
+        suspect = trial.suspect if trial.suspect and not is_set_aside(trial.suspect) else None
+        doubts = self._opinions.is_wanted(trial, result, here, self._supervisors)
+        if suspect and is_set_aside(suspect):
+            self._run.note(
+                f"{suspect} is set aside: {STRIKES} trials failed there and ran elsewhere."
+            )
+        return doubts
+
+    def _lose(self, trial: ActiveTrial, down: Down) -> None:
+        trial.losses += 1
+        self._ledger.attempt_ended(trial, "lost")
+        if trial.losses < retry.MOST_LOSSES:
+            self._table.move(trial, Phase.QUEUED, "its supervisor was lost")
+        else:
+            died = f"{trial.losses} supervisors died while they ran this trial."
+            self._finish(trial, _lost(f"{died} {down.reason}"))
+
+    def _finish(self, trial: ActiveTrial, result: Result) -> None:
+        self._ledger.finish(trial, result)
+        self._table.move(trial, Phase.FINISHED, result.summary)
+        stored = self._ledger.stored(trial)
+        self._run.observer.finished(record_of(stored))
+        self._goal.finished(self._run.study, stored, result)
+        self._run.mirror.flush()  # What the callbacks wrote.
+
+
+def _lost(reason: str) -> Result:
+    return Result("crashed", failure=Failure("Lost", reason))

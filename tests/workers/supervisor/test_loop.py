@@ -1,0 +1,149 @@
+"""A real supervisor with its template and workers. The test is its driver."""
+
+import itertools
+import pickle
+
+import optuna
+import psutil
+import pytest
+
+from freshsweep.orchestrator.pool.environment import TrialEnvironment
+from freshsweep.trials.link import answer
+from freshsweep.wire.messages import (
+    Assigned,
+    Call,
+    Down,
+    Ended,
+    Failure,
+    Imported,
+    Launch,
+    Result,
+    Stop,
+    Task,
+)
+from freshsweep.workers.supervisor.loop import Supervisor
+from tests.support.messages import plan
+from tests.support.waiting import until
+
+OBJECTIVE = """
+import os, signal, subprocess, time
+
+def objective(trial):
+    exec(trial.user_attrs["code"])
+    return 1.0
+"""
+HANG = "trial.report(0, 0); trial.should_prune(); time.sleep(600)"
+STOPPED = Result("error", failure=Failure("Stopped", "by the test"))
+
+
+class Line:
+    def __init__(self, folder):
+        (folder / "train.py").write_text(OBJECTIVE)
+        run = plan(folder, f"{folder}/train.py:objective", gpus=0)
+        env = TrialEnvironment.of_driver(run.settings, None, local=True).on_node({})
+        self.folder, self.supervisor = folder, Supervisor(Launch(run, env, "here"))
+        self._heard, self._numbers = [], itertools.count()
+
+    def task(self, code):
+        trial = optuna.create_trial(
+            state=optuna.trial.TrialState.RUNNING, user_attrs={"code": code}
+        )
+        return Task((next(self._numbers), 1), 0, pickle.dumps(trial))
+
+    def send(self, *orders):
+        self.supervisor.mailbox.send(orders)
+        return orders[0]
+
+    def hear(self, kind, task=None):
+        """The next such event. Calls that want no reply are passed over."""
+
+        def matching():
+            for event in self._heard:
+                is_meant = isinstance(event, kind) and (task is None or event.key == task.key)
+                if is_meant and getattr(event, "wants_reply", True):
+                    self._heard.remove(event)
+                    return event
+            self._heard += self.supervisor.mailbox.exchange([])
+
+        return until(matching)
+
+    def hanging(self, first=""):
+        """A task that runs now, and its worker."""
+        task = self.send(self.task(f"{first}\n{HANG}"))
+        self.send(self.hear(Call, task).reply(answer(bool)))
+        return task, psutil.Process(self.hear(Assigned, task).worker.pid)
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory):
+    line = Line(tmp_path_factory.mktemp("sweep"))
+    line.early = line.task("open('ran', 'w')")
+    line.send(line.early, Stop(line.early.key, STOPPED))
+    yield line
+    line.supervisor.close()
+
+
+def test_a_task_that_is_stopped_while_it_waits_never_runs(line):
+    assert line.hear(Ended, line.early).result == STOPPED
+    assert list(line.hear(Imported).code) == [str(line.folder / "train.py")]
+    line.hear(Ended, line.send(line.task("pass")))
+    assert not (line.folder / "ran").exists()
+
+
+def test_each_reply_reaches_the_trial_that_asked_and_each_log_has_its_own_output(line):
+    tasks = [line.send(line.task("print(trial.suggest_int('n', 0, 99))")) for _ in range(2)]
+    for call in reversed([line.hear(Call, task) for task in tasks]):
+        line.send(call.reply(answer(lambda call=call: call.key[0])))
+    for task in tasks:
+        assert line.hear(Ended, task).result.values == (1.0,)
+        assert (line.folder / f"trials/{task.key[0]}/log.txt").read_text() == f"{task.key[0]}\n"
+
+
+def test_a_stop_ends_one_trial_with_its_processes_and_spares_its_neighbour(line):
+    stubborn = "signal.signal(signal.SIGTERM, signal.SIG_IGN); subprocess.Popen(['sleep', '600'])"
+    (task, worker), (neighbour, other) = line.hanging(stubborn), line.hanging()
+    (child,) = worker.children()
+    line.send(Stop(task.key, STOPPED))
+    result = line.hear(Ended, task).result
+    assert result.failure == STOPPED.failure and result.measured.memory.host_peak_bytes
+    assert not worker.is_running() and not child.is_running() and other.is_running()
+    other.kill()
+    assert line.hear(Ended, neighbour).result.failure.kind == "SIGKILL"
+
+
+def test_a_stop_right_behind_its_task_holds_and_one_that_comes_late_does_nothing(line):
+    line.hear(Ended, line.send(line.task("pass")))  # A spare worker waits now.
+    task = line.send(line.task("time.sleep(600)"))
+    line.hear(Assigned, task)
+    line.send(Stop(task.key, STOPPED))
+    assert line.hear(Ended, task).result.failure == STOPPED.failure
+    after = line.send(line.task("pass"), Stop(task.key, STOPPED))
+    assert line.hear(Ended, after).result.outcome == "complete"
+
+
+def test_a_crash_is_named_with_its_stack(line):
+    result = line.hear(Ended, line.send(line.task("os.kill(os.getpid(), signal.SIGSEGV)"))).result
+    assert (result.outcome, result.failure.kind) == ("crashed", "SIGSEGV")
+    assert "train.py" in result.failure.traceback and "worker.py" not in result.failure.traceback
+
+
+def test_a_spare_that_dies_as_it_waits_costs_no_trial(line):
+    task, worker = line.hanging()
+    (spare,) = until(lambda: [p for p in worker.parent().children() if p != worker])
+    spare.suspend()
+    victim = line.send(line.task("pass"), Stop(task.key, STOPPED))
+    assert line.hear(Assigned, victim).worker.pid == spare.pid
+    spare.kill()
+    assert line.hear(Ended, victim).result.outcome == "complete"
+
+
+def test_when_its_template_dies_it_says_so_and_leaves_nothing(tmp_path):
+    line = Line(tmp_path)
+    try:
+        _, worker = line.hanging()
+        worker.parent().kill()
+        down = line.hear(Down)
+    finally:
+        line.supervisor.close()
+    assert "template process died" in down.reason and not down.for_good
+    assert not worker.is_running()
