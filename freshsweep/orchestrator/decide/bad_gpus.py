@@ -54,7 +54,8 @@ class SecondOpinions:
         if kind is None or result.failure is None or kind in self._genuine:
             return False
         suspicious = not was_trusted or _HARDWARE.search(result.failure.message)
-        if not (suspicious and any(elsewhere(here, there) for there in supervisors)):
+        others = sum(elsewhere(here, there) for there in supervisors)
+        if not suspicious or others < len(trial.parts):
             return False
         trial.suspect = here
         here.doubts += 1

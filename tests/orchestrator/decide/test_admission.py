@@ -57,7 +57,7 @@ def test_a_failure_that_follows_its_trial_elsewhere_blames_no_gpu():
     assert opinions.is_wanted(trial, failure, here, both)
     assert places(admission({here: 0, there: 3}).reserve(trial)) == [there]
     assert not opinions.is_wanted(trial, failure, there, both)
-    assert not opinions.is_wanted(new_trial(), failure, here, both)
+    assert not opinions.is_wanted(back_from(here), failure, here, both)
     assert (here.strikes, here.doubts) == (0, 0)
 
 

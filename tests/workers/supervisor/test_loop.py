@@ -43,6 +43,7 @@ class Line:
         env = TrialEnvironment.of_driver(run.settings, None, local=True).on_node({})
         self.folder, self.supervisor = folder, Supervisor(Launch(run, env, "here"))
         self._heard, self._numbers = [], itertools.count()
+        self.used_pids = set()
 
     def task(self, code):
         trial = optuna.create_trial(
@@ -63,7 +64,9 @@ class Line:
                 if is_meant and getattr(event, "wants_reply", True):
                     self._heard.remove(event)
                     return event
-            self._heard += self.supervisor.mailbox.exchange([])
+            events = self.supervisor.mailbox.exchange([])
+            self.used_pids |= {event.worker.pid for event in events if isinstance(event, Assigned)}
+            self._heard += events
 
         return until(matching)
 
@@ -129,7 +132,8 @@ def test_a_crash_is_named_with_its_stack(line):
 
 def test_a_spare_that_dies_as_it_waits_costs_no_trial(line):
     task, worker = line.hanging()
-    (spare,) = until(lambda: [p for p in worker.parent().children() if p != worker])
+    forks = worker.parent().children
+    (spare,) = until(lambda: [fork for fork in forks() if fork.pid not in line.used_pids])
     spare.suspend()
     victim = line.send(line.task("pass"), Stop(task.key, STOPPED))
     assert line.hear(Assigned, victim).worker.pid == spare.pid
