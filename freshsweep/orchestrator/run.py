@@ -67,7 +67,7 @@ class Run:
         name, driver = self.study.study_name, self.mirror.held.driver
         lookup.point_to(SweepPaths(self.folder), name, self._url, config)
         self._has_begun, finished = True, self.finished
-        self.log.write(f"Run of {name!r} begun by {driver}: {finished} finished, {trials} to go")
+        self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
         if self.seed != self._entry.seed:
             before = self._entry.seed
             self.note(f"The seed has changed from {before} to {self.seed}, for new trials.")

@@ -29,7 +29,9 @@ class Supervisors:
     def arrived(self, supervisor_id: int, news: Arrived) -> None:
         supervisor = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
         self.by_id[supervisor_id] = supervisor
-        self._run.log.write(f"Supervisor {supervisor_id} arrived: {supervisor}, {news.slots} slots")
+        self._run.log.write(
+            f"Supervisor {supervisor_id} arrived: {supervisor}, {news.slots} slot(s)"
+        )
 
     def imported(self, supervisor: SupervisorState, news: Imported) -> None:
         ours = {file: digest for file, digest in user_code.digests(news.code).items() if digest}
