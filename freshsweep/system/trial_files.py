@@ -32,6 +32,13 @@ class TrialFiles:
     def open_log(self, attempt: int) -> AttemptLog:
         return AttemptLog(self.log, attempt)
 
+    def last_lines(self, count: int) -> list[str]:
+        """The end of the log. It raises OSError if the log cannot be read."""
+        with self.log.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            text = file.read().decode(errors="replace").rstrip()
+        return text.split("\n")[-count:] if text else []
+
 
 class AttemptLog:
     """Capped, with both ends kept. A log that cannot be written never fails its trial."""

@@ -25,6 +25,10 @@ def outcome_label(record: TrialRecord) -> str:
     return record.outcome or ("failed" if record.state == "FAIL" else record.state.lower())
 
 
+def has_failed(record: TrialRecord) -> bool:
+    return outcome_label(record) in FAILURES
+
+
 def count_outcomes(records: Iterable[TrialRecord]) -> dict[str, int]:
     counts = Counter(map(outcome_label, records))
     return {label: counts[label] for label in _ORDER if counts[label]}

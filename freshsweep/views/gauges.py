@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from freshsweep.model.record import Memory, Profile
+from freshsweep.model.record import Memory, Profile, TrialRecord
 from freshsweep.views.text import UNKNOWN, format_size, one_line
 
-GPU_FIGURES_EXPLAINED = (
-    "allocated = tensors; reserved = that + cache; nvidia-smi = that + CUDA context"
-)
+Sized = list[tuple[TrialRecord, int]]
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,16 @@ def in_use(memories: Iterable[Memory]) -> tuple[Gauge, ...]:
     return (*GPU_GAUGES, *HOST_GAUGES) if uses_gpu(memories) else HOST_GAUGES
 
 
-def first_known(memory: Memory) -> tuple[Gauge, int] | None:
-    """The one peak to show where there is no room for more."""
+def measured(records: Iterable[TrialRecord], gauge: Gauge) -> Sized:
+    return [(r, size) for r in records if (size := gauge.read(r.memory)) is not None]
+
+
+def one_peak(memory: Memory) -> str:
+    """The one peak to show where there is no room for more; empty if none is known."""
     for gauge in (GPU_ALLOCATED, GPU_PROCESS, HOST_PEAK):
         if size := gauge.read(memory):
-            return gauge, size
-    return None
+            return f"{gauge.label} {format_size(size)}"
+    return ""
 
 
 def profile_rows(profiles: Sequence[Profile | None]) -> list[list[str]]:

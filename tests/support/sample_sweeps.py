@@ -6,6 +6,7 @@ from pathlib import Path
 
 from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
 from freshsweep.model.sweep import Sweep
+from freshsweep.system.trial_files import TrialFiles
 
 MIB = 1024**2
 GIB = 1024**3
@@ -67,6 +68,12 @@ def gpu_memory(allocated, retained=0):
     )
 
 
+def write_log(folder, number, text):
+    files = TrialFiles(folder, number)
+    files.folder.mkdir(parents=True, exist_ok=True)
+    files.log.write_bytes(text.encode("utf-8", "surrogateescape"))
+
+
 def hostile_sweep(folder):
     """Hostile text in every field that a user controls."""
     worker = Worker(id=HOSTILE, node=HOSTILE, pid=1, gpus=[HOSTILE])
@@ -79,7 +86,7 @@ def hostile_sweep(folder):
             params={HOSTILE: HOSTILE + str(number % 2), "url": "postgresql://me:hunter2@db/x"},
             user_attrs={HOSTILE: HOSTILE},
             error=f"{HOSTILE}\n{HOSTILE}" if outcome == "error" else None,
-            log="log.txt",
+            log=TrialFiles.log_name(number),
             worker=worker,
             memory=gpu_memory((1 + number % 2) * GIB),
             profile=Profile(compute_dtype=HOSTILE, parameters={HOSTILE: 1}),
@@ -88,7 +95,7 @@ def hostile_sweep(folder):
         )
         for number, outcome in enumerate(outcomes)
     ]
-    (folder / "log.txt").write_bytes(HOSTILE.encode("utf-8", "surrogateescape"))
+    write_log(folder, 10, HOSTILE)
     return sweep(records, name=HOSTILE, dir=folder, resume_command=HOSTILE)
 
 

@@ -14,7 +14,6 @@ from freshsweep.views.text import (
     format_duration,
     format_numbers,
     format_params,
-    format_size,
     format_value,
     shorten,
 )
@@ -72,9 +71,7 @@ def of(sweep: Sweep) -> Answer:
 
 
 def _best(record: TrialRecord) -> Best:
-    facts = []
-    if peak := gauges.first_known(record.memory):
-        facts.append(f"{peak[0].label} {format_size(peak[1])}")
+    facts = [peak] if (peak := gauges.one_peak(record.memory)) else []
     if record.duration_s is not None:
         facts.append(format_duration(record.duration_s))
     if record.seed is not None:

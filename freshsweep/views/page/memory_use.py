@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.views import digest, gauges
-from freshsweep.views.gauges import Gauge
+from freshsweep.views.gauges import Gauge, Sized, measured
 from freshsweep.views.page import plots
 from freshsweep.views.page.answer import objective_name
 from freshsweep.views.page.plots import ByteScale, Chart, Section, Table
@@ -18,12 +18,6 @@ from freshsweep.views.text import counted, format_size, format_value
 NOT_MEASURED = "No trial has a measurement of its memory."
 NOTABLE_BYTES = 1024**2
 FAR_SPREADS = 20
-
-Sized = list[tuple[TrialRecord, int]]
-
-
-def measured(records: Sequence[TrialRecord], gauge: Gauge) -> Sized:
-    return [(r, size) for r in records if (size := gauge.read(r.memory)) is not None]
 
 
 def best_known(records: Sequence[TrialRecord], on_gpu: Sequence[Gauge], host: Gauge) -> Gauge:

@@ -9,10 +9,10 @@ import numpy as np
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
-from freshsweep.views.gauges import Gauge
+from freshsweep.views.gauges import Gauge, Sized, measured
 from freshsweep.views.page import influence, plots
 from freshsweep.views.page.influence import Cause, Column, Floats
-from freshsweep.views.page.memory_use import Sized, best_known, measured
+from freshsweep.views.page.memory_use import best_known
 from freshsweep.views.page.plots import ByteScale, Chart, Plotly, Section
 from freshsweep.views.text import counted, format_params, format_size
 

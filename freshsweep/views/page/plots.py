@@ -9,7 +9,7 @@ from typing import Any
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
-from freshsweep.views.text import format_size, format_value, format_values, shorten
+from freshsweep.views.text import format_value, format_values, shorten
 
 Plotly = dict[str, Any]
 """A trace, an axis or a layout, with the keys that Plotly's reference lists."""
@@ -115,8 +115,8 @@ def hover(record: TrialRecord) -> str:
     lines = [f"<b>trial {record.number}</b>, {digest.outcome_label(record)}"]
     if record.values:
         lines.append(f"value {format_values(record.values)}")
-    if peak := gauges.first_known(record.memory):
-        lines.append(f"{peak[0].label} {format_size(peak[1])}")
+    if peak := gauges.one_peak(record.memory):
+        lines.append(peak)
     for name, value in list(record.params.items())[:MOST_HOVER_PARAMS]:
         lines.append(f"{label(name)} = {label(format_value(value))}")
     return "<br>".join(lines)

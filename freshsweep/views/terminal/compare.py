@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
-from rich.cells import cell_len
+from collections.abc import Sequence
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
@@ -23,6 +21,8 @@ from freshsweep.views.text import (
 Rows = list[list[str]]
 
 HOST_PEAKS = (gauges.HOST_ADDED, gauges.HOST_PEAK)
+GPU_FOOTNOTE = "allocated = tensors; reserved = that + cache; nvidia-smi = that + CUDA context"
+HOST_FOOTNOTE = "No GPU was used; the host peak includes Python and what it imported."
 
 
 def print_comparison(records: Sequence[TrialRecord], varied: Sequence[str]) -> None:
@@ -44,15 +44,13 @@ def print_comparison(records: Sequence[TrialRecord], varied: Sequence[str]) -> N
     ):
         if section:
             rows += [[""] * (len(records) + 1), *section]
-    for index, part in enumerate(_split(rows, out.width)):
-        if index:
-            out.line()
+    labels, *columns = (max(map(len, column)) for column in zip(*rows, strict=True))
+    at_once = max((out.console.width - labels) // (max(columns) + len(GAP)), 1)
+    for start in range(1, len(records) + 1, at_once):  # What does not fit continues below.
+        part = [[row[0], *row[start : start + at_once]] for row in rows]
         out.table(part, header_rows=len(header), figures=True, indent=0)
-    out.line()
-    if on_gpu:
-        out.line(gauges.GPU_FIGURES_EXPLAINED, "dim")
-    else:
-        out.line("No GPU was used; the host peak includes Python and what it imported.", "dim")
+        out.line()
+    out.line(GPU_FOOTNOTE if on_gpu else HOST_FOOTNOTE, "dim")
     _print_remarks(out, records, varied)
 
 
@@ -79,26 +77,12 @@ def _result_rows(records: Sequence[TrialRecord]) -> Rows:
     return rows
 
 
-def _split(rows: Rows, width: int) -> Iterator[Rows]:
-    """Tables that fit the width, each with the labels and at least one setting."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    start = 1
-    while start < len(widths):
-        end = start + 1
-        while end < len(widths) and (
-            widths[0] + sum(len(GAP) + w for w in widths[start : end + 1]) <= width
-        ):
-            end += 1
-        yield [[row[0], *row[start:end]] for row in rows]
-        start = end
-
-
 def _print_remarks(out: Printer, records: Sequence[TrialRecord], varied: Sequence[str]) -> None:
     def setting(record: TrialRecord) -> str:
         params = {name: record.params[name] for name in varied if name in record.params}
         return format_params(params) or f"setting {record.number}"
 
-    if failed := [r for r in records if digest.outcome_label(r) in digest.FAILURES]:
+    if failed := [r for r in records if digest.has_failed(r)]:
         out.heading("Failures")
     for record in failed:
         out.line(f"{setting(record)}: {digest.outcome_label(record)}", "red", 2)

@@ -6,15 +6,13 @@ import re
 import sys
 import time
 from collections.abc import Sequence
-from typing import Self
-
-from rich.cells import cell_len
+from typing import TYPE_CHECKING, Self, TextIO, cast
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Direction, Progress, Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
-from freshsweep.views.terminal.printer import GAP, Printer, encodable, is_terminal
+from freshsweep.views.terminal.printer import GAP, Printer, is_terminal
 from freshsweep.views.terminal.stderr import ProgressStream
 from freshsweep.views.text import (
     counted,
@@ -27,12 +25,12 @@ from freshsweep.views.text import (
     shorten,
 )
 
+if TYPE_CHECKING:
+    import rich.progress
+
 REDRAW_S = 0.1
 EXIT_PATIENCE_S = 2.0
-BAR_CELLS = range(8, 31)
 
-_ERASE_BELOW = "\r\x1b[J"
-_LINE_UP = "\x1b[A\r"
 _FRAME = re.compile(r'File ".*", line \d+')
 
 
@@ -49,7 +47,7 @@ class Tally:
 
     def add(self, record: TrialRecord) -> None:
         self.finished += 1
-        self.failed += digest.outcome_label(record) in digest.FAILURES
+        self.failed += digest.has_failed(record)
         if record.values and digest.losses(record, self.directions):
             self.best = [
                 min(best, value) if direction == "minimize" else max(best, value)
@@ -63,30 +61,29 @@ class Tally:
 
 
 class LiveDisplay:
-    """A `progress.Observer`. It starts no thread: the driver's calls redraw it."""
+    """An `Observer` of a sweep. It starts no thread: the driver's ticks redraw it."""
 
     def __init__(self, bar: bool = True, trial_lines: bool = True) -> None:
-        self._trial_lines = trial_lines
-        self._bar = bar and is_terminal(sys.stderr)
+        self._wants_bar = bar and is_terminal(sys.stderr)
+        self._trial_lines = trial_lines and not self._wants_bar
         self._stream = ProgressStream(sys.stderr)
-        self._out = Printer(sys.stderr, self._write_above_bar, styled=self._bar)
-        self._glyphs = ("━", "─") if encodable("━─", sys.stderr) == "━─" else ("#", "-")
+        self._out = Printer(cast(TextIO, self._stream), styled=False)
+        self._bar: rich.progress.Progress | None = None
         self._tally = Tally()
-        self._progress = Progress(running=())
         self._findings_seen: set[tuple[str, str]] = set()
         self._errors_seen: set[int] = set()
         self._finished_before = 0
         self._first_start: float | None = None
         self._last_finish = 0.0
         self._next_redraw = 0.0
-        self._drawn = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._write_above_bar("")
-        self._stream.drain(EXIT_PATIENCE_S)
+        if self._bar:
+            self._bar.stop()
+        self._stream.finish(EXIT_PATIENCE_S)
 
     def begin(self, sweep: Sweep) -> None:
         self._tally = Tally(sweep.directions, sweep.target)
@@ -98,29 +95,31 @@ class LiveDisplay:
             facts.append(f"{self._finished_before:,} already finished")
         facts.append(f"in {one_line(str(sweep.dir))}")
         self._out.line(f"Sweep {one_line(sweep.name)}: {', '.join(facts)}")
-        self._draw()
 
     def note(self, text: str) -> None:
         self._out.line(text)
-        self._draw()
 
     def hint(self, text: str) -> None:
         self.note(f"Hint: {text}")
 
     def tick(self, progress: Progress) -> None:
-        self._progress = progress
         now = time.monotonic()
         if self._first_start is None and progress.running:
             self._first_start = now
         if now >= self._next_redraw:
-            self._stream.drain()
-            self._draw()
+            self._next_redraw = now + REDRAW_S
+            self._stream.flush()
+            if self._wants_bar and not self._stream.stalled:
+                bar = self._bar = self._bar or self._start_bar()
+                facts = self._facts(progress)
+                bar.update(bar.task_ids[0], completed=self._tally.finished, description=facts)
+                bar.refresh()
 
     def finished(self, record: TrialRecord) -> None:
         self._tally.add(record)
         self._last_finish = time.monotonic()
-        failed = digest.outcome_label(record) in digest.FAILURES
-        if failed or (self._trial_lines and not self._bar):
+        failed = digest.has_failed(record)
+        if failed or self._trial_lines:
             self._out.line(self._trial_line(record), "red" if failed else "")
         if failed:
             self._print_new_traceback(record)
@@ -128,22 +127,18 @@ class LiveDisplay:
             if (key := (finding.kind, finding.where)) not in self._findings_seen:
                 self._findings_seen.add(key)
                 print_finding(self._out, finding, f"first in trial {record.number}", indent=0)
-        if not self._drawn:
-            self._draw()
 
     def _trial_line(self, record: TrialRecord) -> str:
-        label = digest.outcome_label(record)
-        line = f"[{self._tally}] trial {record.number} {label}"
+        line = f"[{self._tally}] trial {record.number} {digest.outcome_label(record)}"
         if record.duration_s is not None:
             line += f" after {format_duration(record.duration_s)}"
         facts = []
-        if record.values and label not in digest.FAILURES:
+        if record.values and not digest.has_failed(record):
             remark = "" if record.feasible else " (infeasible)"
             facts.append(f"value {format_values(record.values)}{remark}")
             if self._tally.best:
                 facts.append(f"best {format_values(self._tally.best)}")
-        if peak := gauges.first_known(record.memory):
-            facts.append(f"{peak[0].label} {format_size(peak[1])}")
+        facts.append(gauges.one_peak(record.memory))
         cause = shorten(first_line(record.error), 500)
         return " | ".join(filter(None, [line, *facts, format_params(record.params), cause]))
 
@@ -158,24 +153,36 @@ class LiveDisplay:
             self._errors_seen.add(key)
             self._out.line(traceback.strip("\n"), indent=2)
 
-    def _write_above_bar(self, text: str) -> None:
-        self._stream.write(_ERASE_BELOW + text if self._drawn else text)
-        self._drawn = False
+    def _start_bar(self) -> rich.progress.Progress:
+        """At the first tick, so that importing rich does not hold up the start of the sweep."""
+        from rich import progress, table
 
-    def _draw(self) -> None:
-        self._next_redraw = time.monotonic() + REDRAW_S
-        if self._bar and not self._stream.stalled:
-            # The cursor rests on an empty line above the bar, where a callback's print lands.
-            self._stream.write(f"{_ERASE_BELOW}\n{self._bar_line()}{_LINE_UP}")
-            self._drawn = True
+        self._out = Printer(cast(TextIO, self._stream), styled=True)
+        console = self._out.console
+        # On a narrow terminal the bar gives way first, and then the last facts.
+        facts = table.Column(
+            no_wrap=True, overflow="crop" if console.options.ascii_only else "ellipsis"
+        )
+        bar = progress.Progress(
+            progress.BarColumn(30, complete_style="green"),
+            progress.TextColumn("{task.description}", markup=False, table_column=facts),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=is_terminal(sys.stdout),  # What a callback prints goes above the bar.
+        )
+        bar.add_task("", total=self._tally.target)
+        bar.start()
+        console.show_cursor()  # A driver that is killed could not bring it back.
+        return bar
 
-    def _bar_line(self) -> str:
-        tally, progress = self._tally, self._progress
+    def _facts(self, progress: Progress) -> str:
+        tally = self._tally
         facts = [str(tally) if tally.target is not None else f"{tally} finished"]
         if tally.best:
             facts.append(f"best {format_values(tally.best)}")
         facts.append(f"{len(progress.running)} running")
-        if (seconds := self._seconds_left()) is not None:
+        if (seconds := self._seconds_left(progress)) is not None:
             facts.append(f"{format_duration(round(seconds))} left")
         if progress.gpu_bytes:
             facts.append(f"GPU {format_size(progress.gpu_bytes)}")
@@ -183,26 +190,15 @@ class LiveDisplay:
             facts.append(f"host {format_size(progress.host_bytes)}")
         if tally.failed:
             facts.append(f"{tally.failed} failed")
-        # A line that wrapped could not be erased, so the last facts give way on a narrow terminal.
-        width = self._out.width - 1
-        while len(facts) > 1 and cell_len(GAP.join(facts)) > width:
-            facts.pop()
-        text = GAP.join(facts)[:width]
-        cells = min(width - len(text) - 1, BAR_CELLS[-1])
-        if not tally.target or cells not in BAR_CELLS:
-            return text
-        done = min(cells * tally.finished // tally.target, cells)
-        full, empty = self._glyphs
-        paint = self._out.paint
-        return f"{paint(full * done, 'green')}{paint(empty * (cells - done), 'dim')} {text}"
+        return GAP.join(facts)
 
-    def _seconds_left(self) -> float | None:
+    def _seconds_left(self, progress: Progress) -> float | None:
         tally, estimates = self._tally, []
         done = tally.finished - self._finished_before
         if tally.target is not None and done and self._first_start is not None:
             pace = (self._last_finish - self._first_start) / done
             waited = min(time.monotonic() - self._last_finish, pace)
             estimates.append(pace * (tally.target - tally.finished) - waited)
-        if self._progress.seconds_until_timeout is not None:
-            estimates.append(self._progress.seconds_until_timeout)
+        if progress.seconds_until_timeout is not None:
+            estimates.append(progress.seconds_until_timeout)
         return max(min(estimates), 0) if estimates else None

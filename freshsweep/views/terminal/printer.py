@@ -1,23 +1,23 @@
-"""Lines and tables for a terminal or a pipe. Nothing is ever cut, and only prose is wrapped."""
+"""Lines and tables for a terminal or a pipe. Nothing is ever cut, and a pipe gets no wrapping."""
 
 from __future__ import annotations
 
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
-from typing import TextIO
-
-from rich.cells import cell_len
-from rich.style import Style
+from collections.abc import Sequence
+from functools import cached_property
+from typing import IO, TYPE_CHECKING
 
 from freshsweep.views.text import clean
 
-DEFAULT_WIDTH = 80
+if TYPE_CHECKING:
+    from rich.console import Console
+
 GAP = "  "
 
 
-def is_terminal(stream: TextIO | None) -> bool:
+def is_terminal(stream: IO[str] | None) -> bool:
     """Whether the stream understands escape codes."""
     try:
         return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
@@ -25,13 +25,9 @@ def is_terminal(stream: TextIO | None) -> bool:
         return False
 
 
-def encoding_of(stream: TextIO | None) -> str:
-    return getattr(stream, "encoding", None) or "utf-8"
-
-
-def encodable(text: str, stream: TextIO | None) -> str:
+def encodable(text: str, stream: IO[str] | None) -> str:
     """The text, with escapes for the characters that the stream's encoding lacks."""
-    encoding = encoding_of(stream)
+    encoding = getattr(stream, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
@@ -40,39 +36,38 @@ def write_stdout(text: str) -> None:
     print(encodable(text, sys.stdout), end="", flush=True)
 
 
-def pad(text: str, width: int, *, right: bool = False) -> str:
-    spaces = " " * (width - cell_len(text))
-    return spaces + text if right else text + spaces
-
-
 class Printer:
     """Everything it is given is plain text: the only escape codes are its own styles."""
 
-    def __init__(self, stream: TextIO | None, write: Callable[[str], None], styled: bool) -> None:
+    def __init__(self, stream: IO[str], styled: bool) -> None:
         self._stream = stream
-        self._write = write
-        self._styled = styled and not os.environ.get("NO_COLOR")
+        self._styled = styled
 
     @classmethod
     def stdout(cls) -> Printer:
-        return cls(sys.stdout, write_stdout, is_terminal(sys.stdout))
+        return cls(sys.stdout, is_terminal(sys.stdout))
 
-    @property
-    def width(self) -> int:
-        try:
-            if self._stream is not None and self._stream.isatty():
-                return os.get_terminal_size(self._stream.fileno()).columns or DEFAULT_WIDTH
-        except (AttributeError, OSError, ValueError):
-            pass
-        columns = os.environ.get("COLUMNS", "")
-        return max(int(columns), 20) if columns.isdecimal() else DEFAULT_WIDTH
+    @cached_property
+    def console(self) -> Console:
+        from rich.console import Console  # Slow to import, and plain lines don't need it.
 
-    def paint(self, text: str, style: str) -> str:
-        return Style.parse(style).render(text) if style and self._styled else text
+        return Console(
+            file=self._stream,
+            force_terminal=self._styled,
+            force_jupyter=False,
+            color_system=None if os.environ.get("NO_COLOR") else "auto",
+            soft_wrap=True,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
 
     def line(self, text: str = "", style: str = "", indent: int = 0) -> None:
-        text = textwrap.indent(clean(text), " " * indent)
-        self._write(self.paint(text, style) + "\n")
+        text = encodable(textwrap.indent(clean(text), " " * indent), self._stream)
+        if self._styled:
+            self.console.print(text, style=style)
+        else:
+            print(text + "\n", end="", file=self._stream, flush=True)
 
     def heading(self, text: str) -> None:
         self.line()
@@ -81,11 +76,8 @@ class Printer:
     def prose(self, text: str, indent: int = 0) -> None:
         """Sentences, broken between words on a terminal and left whole for a pipe."""
         if is_terminal(self._stream):
-            width = max(self.width - indent - 1, 20)
-            text = "\n".join(
-                textwrap.fill(part, width, break_long_words=False, break_on_hyphens=False)
-                for part in clean(text).split("\n")
-            )
+            width = max(self.console.width - indent - 1, 20)
+            text = textwrap.fill(clean(text), width, break_long_words=False, break_on_hyphens=False)
         self.line(text, indent=indent)
 
     def table(
@@ -95,13 +87,18 @@ class Printer:
         header_rows: int = 0,
         figures: bool = False,
         indent: int = 2,
+        fold: bool = True,
     ) -> None:
-        """Rows of equal length. With `figures`, all columns but the first align right."""
-        cells = [[encodable(clean(cell), self._stream) for cell in row] for row in rows]
-        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        for index, row in enumerate(cells):
-            padded = (
-                pad(cell, widths[column], right=figures and column > 0)
-                for column, cell in enumerate(row)
-            )
-            self.line(GAP.join(padded).rstrip(), "bold" if index < header_rows else "", indent)
+        """With `figures`, all columns but the first align right. What is copied must not `fold`."""
+        from rich.table import Table
+
+        table = Table.grid(padding=(0, len(GAP), 0, 0))
+        for column in range(len(rows[0]) if rows else 0):
+            table.add_column(justify="right" if figures and column else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*(encodable(clean(cell), self._stream) for cell in row))
+        width = max(self.console.width - indent, 20) if fold and self._styled else sys.maxsize
+        options = self.console.options.update_width(width)
+        for index, line in enumerate(self.console.render_lines(table, options, pad=False)):
+            text = "".join(segment.text for segment in line).rstrip()
+            self.line(text, "bold" if index < header_rows else "", indent)

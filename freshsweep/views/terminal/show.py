@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from pathlib import Path
 
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import Sweep
+from freshsweep.system.trial_files import TrialFiles
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import Printer
@@ -23,7 +22,6 @@ from freshsweep.views.text import (
 )
 
 LOG_LINES = 30
-LOG_BYTES = 256 * 1024
 LOG_LINE_LENGTH = 2000
 
 _COLOURS_AND_CURSOR_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -47,22 +45,7 @@ def print_trial(sweep: Sweep, record: TrialRecord) -> None:
         out.heading("Error")
         out.line(record.error.rstrip(), indent=2)
     if record.log:
-        _print_log(out, sweep.dir / record.log)
-
-
-def log_tail(path: Path) -> list[str]:
-    """The last lines of a log, with each progress bar in its final state."""
-    with path.open("rb") as file:
-        start = max(file.seek(0, os.SEEK_END) - LOG_BYTES, 0)
-        file.seek(start)
-        lines = file.read(LOG_BYTES).decode("utf-8", "replace").rstrip().split("\n")
-    if start and len(lines) > 1:
-        del lines[0]  # It was cut in the middle.
-    tail = []
-    for line in lines[-LOG_LINES:]:
-        final = _COLOURS_AND_CURSOR_MOVES.sub("", line).rstrip().rpartition("\r")[2]
-        tail.append(shorten(final.expandtabs(), LOG_LINE_LENGTH))
-    return tail if any(tail) else []
+        _print_log(out, TrialFiles(sweep.dir, record.number))
 
 
 def _print_result(out: Printer, sweep: Sweep, record: TrialRecord) -> None:
@@ -84,7 +67,7 @@ def _print_result(out: Printer, sweep: Sweep, record: TrialRecord) -> None:
 def _print_mapping(out: Printer, title: str, mapping: Mapping[str, object]) -> None:
     if mapping:
         out.heading(title)
-        out.table([[one_line(name), one_line(str(value))] for name, value in mapping.items()])
+        out.table([[one_line(k), one_line(str(v))] for k, v in mapping.items()], fold=False)
 
 
 def _attempt_row(index: int, attempt: Attempt) -> list[str]:
@@ -117,10 +100,13 @@ def _print_memory(out: Printer, record: TrialRecord) -> None:
         out.table(gauges.profile_rows([record.profile]), figures=True)
 
 
-def _print_log(out: Printer, path: Path) -> None:
-    out.heading(f"End of the log: {one_line(str(path))}")
+def _print_log(out: Printer, files: TrialFiles) -> None:
+    out.heading(f"End of the log: {one_line(str(files.log))}")
     try:
-        lines = log_tail(path) if path.is_file() else ["(there is no such file)"]
+        lines = files.last_lines(LOG_LINES) or ["(empty)"]
     except OSError as error:
         lines = [f"(it cannot be read: {error.strerror})"]
-    out.line("\n".join(lines or ["(empty)"]), indent=2)
+    for line in lines:
+        # A progress bar is shown in its final state.
+        final = _COLOURS_AND_CURSOR_MOVES.sub("", line).rstrip().rpartition("\r")[2]
+        out.line(shorten(final.expandtabs(), LOG_LINE_LENGTH), indent=2)

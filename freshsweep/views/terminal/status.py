@@ -35,7 +35,7 @@ def print_status(sweep: Sweep) -> None:
     _print_memory(out, sweep)
     _print_findings(out, sweep)
     out.line()
-    out.table(_places(sweep), indent=0)
+    out.table(_places(sweep), indent=0, fold=False)
 
 
 def print_summary(sweep: Sweep) -> None:
@@ -47,14 +47,14 @@ def print_summary(sweep: Sweep) -> None:
     folder = one_line(shlex.quote(str(sweep.dir)))
     rows = _places(sweep)
     if sweep.storage is not None:  # No other process can read a study that is in memory.
-        failed = [r for r in sweep.records if digest.outcome_label(r) in digest.FAILURES]
+        failed = [r for r in sweep.records if digest.has_failed(r)]
         if worth_a_look := best or failed:
             rows.append(["Trial", f"freshsweep show {folder} {worth_a_look[0].number}"])
         rows.append(["Report", f"freshsweep report {folder}"])
         if sweep.resume_command and digest.trials_left(sweep):
             rows.append(["Resume", one_line(sweep.resume_command)])
     out.line()
-    out.table(rows, indent=0)
+    out.table(rows, indent=0, fold=False)
 
 
 def _places(sweep: Sweep) -> list[list[str]]:
@@ -143,13 +143,10 @@ def _print_failures(out: Printer, sweep: Sweep) -> None:
 def _print_memory(out: Printer, sweep: Sweep) -> None:
     rows = []
     for gauge in gauges.in_use(record.memory for record in sweep.records):
-        sizes = {
-            r.number: size for r in sweep.records if (size := gauge.read(r.memory)) is not None
-        }
-        if sizes:
-            top = max(sizes, key=sizes.__getitem__)
-            median = statistics.median(sizes.values())
-            rows.append([gauge.label, format_size(median), format_size(sizes[top]), str(top)])
+        if sized := gauges.measured(sweep.records, gauge):
+            top, largest = max(sized, key=lambda pair: pair[1])
+            median = statistics.median(size for _, size in sized)
+            rows.append([gauge.label, format_size(median), format_size(largest), str(top.number)])
     if rows:
         out.heading("Memory per trial")
         out.table([["", "median", "largest", "in trial"], *rows], header_rows=1, figures=True)

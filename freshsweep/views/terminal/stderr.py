@@ -9,7 +9,7 @@ import sys
 import time
 from typing import TextIO
 
-from freshsweep.views.terminal.printer import encodable, encoding_of
+from freshsweep.views.terminal.printer import encodable, is_terminal
 
 BACKLOG_LIMIT = 4 * 1024 * 1024
 
@@ -20,6 +20,16 @@ class ProgressStream:
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
         self._backlog = bytearray()
+        self.encoding: str = getattr(stream, "encoding", None) or "utf-8"
+        self._terminal: int | None = None
+        if stream is not None and self.isatty():
+            # Unlike a pipe, a terminal that polls as ready may block in the middle of a write.
+            with contextlib.suppress(OSError, ValueError):
+                flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+                self._terminal = os.open(os.ttyname(stream.fileno()), flags)
+
+    def isatty(self) -> bool:
+        return is_terminal(self._stream)
 
     @property
     def stalled(self) -> bool:
@@ -34,17 +44,16 @@ class ProgressStream:
                 stream.write(encodable(text, stream))
                 stream.flush()
             elif len(self._backlog) < BACKLOG_LIMIT:
-                self._backlog += text.encode(encoding_of(stream), "backslashreplace")
-        self.drain()
+                self._backlog += text.encode(self.encoding, "backslashreplace")
 
-    def drain(self, patience_s: float = 0.0) -> None:
+    def flush(self, patience_s: float = 0.0) -> None:
         """Write the backlog, waiting at most `patience_s` in all for the reader."""
         if not self._backlog or self._stream is None:
             return
         deadline = time.monotonic() + patience_s
         try:
             # Past Python's buffer: bytes stuck in it would turn the exit status into 120.
-            descriptor = self._stream.fileno()
+            descriptor = self._terminal or self._stream.fileno()
             poller = select.poll()
             poller.register(descriptor, select.POLLOUT)
             while self._backlog and poller.poll(max(deadline - time.monotonic(), 0) * 1000):
@@ -53,3 +62,9 @@ class ProgressStream:
             pass
         except (OSError, ValueError):
             self._backlog.clear()
+
+    def finish(self, patience_s: float) -> None:
+        self.flush(patience_s)
+        if self._terminal is not None:
+            os.close(self._terminal)
+            self._terminal = None

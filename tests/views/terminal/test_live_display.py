@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import sys
-import termios
 
 import pytest
 
@@ -34,7 +33,7 @@ def stderr(monkeypatch):
         def connect(columns=None):
             reader, writer = os.openpty() if columns else os.pipe()
             if columns:
-                termios.tcsetwinsize(writer, (24, columns))
+                monkeypatch.setenv("COLUMNS", str(columns))
             stream = files.enter_context(open(writer, "w", encoding="utf-8"))
             monkeypatch.setattr(sys, "stderr", stream)
             monkeypatch.setattr(sys, "__stderr__", stream)
@@ -55,16 +54,16 @@ def everything(reader):
 def screen(output):
     """The lines that a terminal is left with. It knows only the codes that the display may use."""
     lines, row, column = [""], 0, 0
-    for token in re.findall(r"\x1b\[[\d;]*[AJm]|.", output, re.DOTALL):
+    for token in re.findall(r"\x1b\[(?:[\d;]*m|1A|2K|\?25[hl])|.", output, re.DOTALL):
         if token == "\r":
             column = 0
         elif token == "\n":
             row += 1
             lines += [""] * (row + 1 - len(lines))
-        elif token == "\x1b[A":
+        elif token == "\x1b[1A":
             row -= 1
-        elif token == "\x1b[J":
-            lines[row:] = [lines[row][:column]]
+        elif token == "\x1b[2K":
+            lines[row] = ""
         elif len(token) == 1:
             assert token.isprintable()
             lines[row] = lines[row][:column] + token + lines[row][column + 1 :]
@@ -74,6 +73,7 @@ def screen(output):
 
 def run(display):
     display.begin(sweep([trial(0, 0.5)], target=4))
+    display.tick(Progress(running=(1,)))
     display.finished(trial(1, 0.25, params={"lr": 0.1}, duration_s=2, memory=gpu_memory(GIB)))
     display.note("trial 2 crashed; trying again")
     display.finished(trial(2, None, "timeout"))
@@ -93,12 +93,19 @@ def test_a_pipe_gets_one_plain_line_for_each_trial(stderr):
     ]
 
 
+def shown_while_running(reader):
+    with LiveDisplay() as display:
+        run(display)
+        print("so far", file=sys.__stderr__, flush=True)
+    return everything(reader).partition("so far")[0]
+
+
 def test_a_terminal_keeps_one_bar_below_the_notes(stderr):
-    reader = stderr(100)
-    run(LiveDisplay())
-    *above, bar = screen(everything(reader))
+    output = shown_while_running(stderr(100))
+    *above, bar = screen(output)
     assert above[1:] == ["trial 2 crashed; trying again", "[3/4] trial 2 timeout"]
-    assert re.fullmatch(r"━{22}─{8} 3/4  best 0.25  1 running  .*GPU 2 GiB  1 failed", bar)
+    assert re.fullmatch(r"[━╸╺]{30} 3/4  best 0.25  1 running  .*GPU 2 GiB  1 failed", bar)
+    assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")  # The cursor is visible.
 
 
 def test_the_bar_is_gone_at_the_end(stderr):
@@ -108,19 +115,34 @@ def test_the_bar_is_gone_at_the_end(stderr):
     assert screen(everything(reader))[-1] == "[3/4] trial 2 timeout"
 
 
-@pytest.mark.parametrize("columns", [5, 20, 45, 70])
+@pytest.mark.parametrize("columns", [10, 20, 45, 70])
 def test_the_bar_never_wraps(stderr, columns):
-    reader = stderr(columns)
-    run(LiveDisplay())
-    bar = screen(everything(reader))[-1]
-    assert "3/4" in bar and len(bar) < columns
+    bar = screen(shown_while_running(stderr(columns)))[-1]
+    assert "3/4" in bar and len(bar) <= columns
+
+
+def test_no_color_leaves_the_bar_without_styles(stderr, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    output = shown_while_running(stderr(100))
+    assert "3/4" in screen(output)[-1] and not re.search(r"\x1b\[[\d;]*m", output)
+
+
+def test_a_print_goes_above_the_bar_or_to_its_own_pipe(capsys, stderr):
+    reader = stderr(100)
+    with LiveDisplay() as display:
+        run(display)
+        print("[b]warning", file=sys.stderr)
+        print("result")
+    assert screen(everything(reader))[-1] == "[b]warning"
+    assert capsys.readouterr().out == "result\n"
 
 
 @pytest.mark.parametrize(("term", "bar"), [("dumb", True), ("xterm", False)])
 def test_a_terminal_without_the_bar_gets_no_escape_codes(stderr, monkeypatch, term, bar):
     reader = stderr(100)
     monkeypatch.setenv("TERM", term)
-    run(LiveDisplay(bar))
+    with LiveDisplay(bar) as display:
+        run(display)
     output = everything(reader)
     assert "trial 1 complete" in output and "\x1b" not in output
 
@@ -141,6 +163,7 @@ def test_hostile_text_stays_text(stderr, tmp_path, columns):
     hostile, reader = hostile_sweep(tmp_path), stderr(columns)
     with LiveDisplay() as display:
         display.begin(hostile)
+        display.tick(Progress(running=()))
         display.note(hostile.name)
         display.finished(hostile.records[10])
     text = "\n".join(screen(everything(reader).replace("\n", "\r\n")))
@@ -160,9 +183,22 @@ def test_a_reader_that_falls_behind_stops_nothing_and_misses_nothing(stderr):
     assert received.decode().splitlines() == notes
 
 
-def test_a_reader_that_has_left_stops_nothing(stderr):
-    stderr().close()
+def test_a_terminal_that_nobody_reads_stops_nothing(stderr):
+    reader = stderr(100)
     with LiveDisplay() as display:
+        run(display)
+        for number in range(300):
+            display.note(f"{number} {'x' * 1000}")
+            display.tick(Progress(running=()))
+    output = everything(reader)
+    assert "0 xxx" in output and "299 xxx" not in output
+
+
+@pytest.mark.parametrize("columns", [None, 100])
+def test_a_reader_that_has_left_stops_nothing(stderr, columns):
+    reader = stderr(columns)
+    with LiveDisplay() as display:
+        reader.close()
         run(display)
     sys.stderr.close()  # It would raise if bytes were left in its buffer.
     assert sys.stderr.closed

@@ -25,6 +25,7 @@ from tests.support.sample_sweeps import (
     sweep,
     training_sweep,
     trial,
+    write_log,
 )
 
 WORKER = Worker(id="w3", node="gpu-03", pid=42, gpus=["1"])
@@ -115,8 +116,7 @@ def test_the_summary_says_what_to_run_next(printed, tmp_path):
 
 
 def test_show(printed, tmp_path):
-    log = "old\n" * 100_000 + "10%\r\x1b[32m100%\x1b[0m\r\nlast\n"
-    (tmp_path / "log.txt").write_bytes(log.encode())
+    write_log(tmp_path, 7, "old\n" * 300_000 + "10%\r\x1b[32m100%\x1b[0m\r\nlast\n")
     record = trial(
         7,
         None,
@@ -124,7 +124,7 @@ def test_show(printed, tmp_path):
         params={"lr": 0.123456789},
         seed=1234,
         error=error_text(),
-        log="log.txt",
+        log="trials/7/log.txt",
         memory=gpu_memory(2 * GIB),
         ranks=[gpu_memory(GIB), gpu_memory(2 * GIB)],
         profile=Profile(compute_dtype="bfloat16", parameters={"float32": 4 * MIB}),
@@ -146,9 +146,10 @@ def test_show(printed, tmp_path):
 
 
 def test_show_calls_what_was_not_measured_unknown(printed, tmp_path):
-    record = trial(0, 1.0, None, state="COMPLETE", log="gone.txt")
+    record = trial(0, 1.0, None, state="COMPLETE", log="trials/0/log.txt")
     lines = printed(print_trial, sweep(dir=tmp_path), record)
-    assert {"seed unknown", "host peak unknown", "(there is no such file)"} <= set(lines)
+    assert {"seed unknown", "host peak unknown"} <= set(lines)
+    assert lines[-2] == "(it cannot be read: No such file or directory)"
 
 
 def test_findings(printed):
@@ -187,6 +188,27 @@ def test_a_wide_comparison_continues_below(printed, monkeypatch):
     assert "host peak over start 2 MiB 2 MiB" in lines
 
 
+def test_a_pipe_gets_whole_plain_rows_whatever_the_environment_asks(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    print_status(sweep([trial(0, 1.0, params={"a": 1, "long": "word " * 40 + "end"})]))
+    out = capsys.readouterr().out
+    assert f"\n  a     1\n  long  {'word ' * 40}end\n" in out and "\x1b" not in out
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_narrow_terminal_folds_tables_but_not_commands(capsys, monkeypatch, no_color):
+    for name, value in {"COLUMNS": "40", "TERM": "xterm", "NO_COLOR": no_color}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_summary(sweep([trial(0, 1.0, params={"long": "q" * 100})]))
+    out = capsys.readouterr().out
+    assert f"  long  {'q' * 32}\n" in out
+    assert out.count("q") == 101  # With the one in "sqlite".
+    assert "Report   freshsweep report /data/sweeps/digits\n" in out
+    assert ("\x1b[1m" in out) == ("\x1b" in out) == (not no_color)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_hostile_text_stays_text(tmp_path, monkeypatch, encoding):
     hostile = hostile_sweep(tmp_path)
@@ -210,6 +232,6 @@ def test_the_terminal_views_import_nothing_heavy():
     script = (
         "import sys; from freshsweep.views import export;"
         "from freshsweep.views.terminal import check, compare, live, show, status;"
-        "print({'jinja2', 'numpy', 'optuna', 'plotly', 'ray', 'torch'} & set(sys.modules))"
+        "print({'jinja2', 'numpy', 'optuna', 'plotly', 'ray', 'rich', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
