@@ -1,7 +1,7 @@
 """What a sweep is told: its keys, the files and overrides that set them, and what they build."""
 
-from freshsweep.config.algorithms import Algorithm
-from freshsweep.config.factories import grid_points, make_pruner, make_sampler
+from freshsweep.config.algorithms import Algorithm, make_pruner, make_sampler
+from freshsweep.config.grid import grid_points
 from freshsweep.config.keys import Config
 from freshsweep.config.placeholders import render_command
 from freshsweep.config.reading.loading import (

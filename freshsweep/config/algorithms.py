@@ -10,17 +10,20 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, model_serializer
 
 from freshsweep.config import scalars
-from freshsweep.config.mistakes import Mistake, shown, unknown
+from freshsweep.config.mistakes import Mistake, refusing, shown, unknown
 from freshsweep.config.scalars import under
 from freshsweep.config.settings import check_seed
 from freshsweep.config.space import by_dotted_name
 from freshsweep.config.strict_model import Model
 from freshsweep.model.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from freshsweep.config.keys import Config
 
 
 class Algorithm(Model):
@@ -204,7 +207,8 @@ class Builder:
         if "str" in kinds and isinstance(value, str) and scalars.meaning(value) == value:
             return value.strip().lower()
         if "int" in kinds:
-            return scalars.whole(min(0, _number_or_zero(parameter.default)))(value)
+            default = parameter.default  # Some take -1 for no limit.
+            return scalars.whole(min(0, default) if isinstance(default, int) else 0)(value)
         if "float" in kinds:
             return scalars.number(value)
         if "str" in kinds:
@@ -219,5 +223,11 @@ class Builder:
         )
 
 
-def _number_or_zero(default: object) -> int:
-    return default if isinstance(default, int) else 0
+def make_sampler(config: Config, seed: int, trials_before: int) -> Any:
+    """The config's sampler, seeded so that a resumed sweep does not repeat its first draws."""
+    builder = Builder(seed, trials_before, len(config.direction))
+    return refusing(lambda: builder.build(SAMPLERS, config.sampler))
+
+
+def make_pruner(config: Config) -> Any:
+    return refusing(lambda: Builder().build(PRUNERS, config.pruner))

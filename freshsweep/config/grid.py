@@ -1,11 +1,11 @@
-"""The points of a grid, counted before they are listed."""
+"""The points of a grid."""
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from freshsweep.config import limits
 from freshsweep.config.mistakes import Mistake, unknown
@@ -19,6 +19,16 @@ from freshsweep.config.space import (
     parents_first,
 )
 
+if TYPE_CHECKING:
+    from freshsweep.config.keys import Config
+
+
+def grid_points(config: Config) -> list[dict[str, Any]] | None:
+    """Every point of the grid in a stable order, or None if the sampler is not `grid`."""
+    if config.sampler.name != "grid":
+        return None
+    return list_points(grid_axes(config.space, config.sampler.arguments))
+
 
 def grid_axes(space: Space, arguments: Mapping[str, Any], *, closed: bool = False) -> Space:
     """The parameters that span the grid: the sampler's `search_space`, or else the space."""
@@ -30,12 +40,8 @@ def grid_axes(space: Space, arguments: Mapping[str, Any], *, closed: bool = Fals
     if not axes:
         raise Mistake("grid has no points; give a space, or the sampler's search_space", "sampler")
     check_countable(axes, "a grid")
-    if _is_too_large(axes):
-        raise Mistake(
-            f"the grid has more than {limits.MAX_GRID_POINTS:,} points, which is the limit; "
-            "use larger steps, or the random or qmc sampler",
-            "sampler",
-        )
+    if math.prod(axis.count() or 0 for axis in axes.values()) > limits.MAX_GRID_POINTS:
+        list_points(axes)  # Conditions may bring it under the limit.
     return axes
 
 
@@ -50,8 +56,15 @@ def list_points(axes: Space) -> list[dict[str, Any]]:
     points: list[dict[str, Any]] = [{}]
     for name in parents_first(axes):
         active = [is_active(axes, name, point) for point in points]
+        count = axes[name].count() or 0
+        if sum(count if grows else 1 for grows in active) > limits.MAX_GRID_POINTS:
+            raise Mistake(
+                f"the grid has more than {limits.MAX_GRID_POINTS:,} points, which is the limit; "
+                "use larger steps, or the random or qmc sampler",
+                "sampler",
+            )
         if any(active):
-            values = [axes[name].value_at(index) for index in range(axes[name].count() or 0)]
+            values = [axes[name].value_at(index) for index in range(count)]
             points = [
                 extended
                 for point, grows in zip(points, active, strict=True)
@@ -74,24 +87,3 @@ def _listed_axes(space: Space, search_space: object, *, closed: bool) -> Space:
             raise Mistake(f"depends on {min(outside)}; list that here too", name)
         axes[name] = Parameter(choices=values, when=when)
     return axes
-
-
-def _is_too_large(axes: Space) -> bool:
-    """Count the points in groups that rule out the same later parameters."""
-    groups: Counter[frozenset[str]] = Counter({frozenset(): 1})
-    for name in parents_first(axes):
-        wanted = {child: set(axis.when[name]) for child, axis in axes.items() if name in axis.when}
-        children = frozenset(wanted)
-        named = set().union(*wanted.values())
-        if (choices := axes[name].choices) is not None:
-            named &= set(choices)
-        effects = Counter(frozenset(c for c in children if v not in wanted[c]) for v in named)
-        effects += Counter({children: (axes[name].count() or 0) - len(named)})
-        before, groups, total = groups, Counter(), 0
-        for inactive, points in before.items():
-            for ruled_out, values in ({children: 1} if name in inactive else effects).items():
-                groups[(inactive - {name}) | ruled_out] += points * values
-                total += points * values
-            if total > limits.MAX_GRID_POINTS:
-                return True
-    return False

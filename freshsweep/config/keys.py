@@ -18,7 +18,6 @@ from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm, Builder
 from freshsweep.config.grid import check_countable, grid_axes
 from freshsweep.config.mistakes import Mistake, refusing, shown
 from freshsweep.config.placeholders import check_command, check_placeholders, has_placeholder
-from freshsweep.config.reading.files import missing
 from freshsweep.config.scalars import listed, one_of, optional, under, whole
 from freshsweep.config.settings import Settings
 from freshsweep.config.space import Parameter, by_dotted_name, check_point, check_space, flat_space
@@ -125,12 +124,12 @@ class Config(Settings):
         super()._check_machine()
         file = (self.objective or "").rpartition(":")[0]
         if file.endswith(".py") and not os.path.isfile(file):
-            raise Mistake(f"{shown(file)}: {missing(Path(file))}", "objective")
+            raise Mistake(f"{shown(file)}: no such file", "objective")
         match self.command:
             case ["python" | "python3", script, *_] if script.endswith(".py"):
                 path = self.root / script
                 if not has_placeholder(script) and not os.path.isfile(path):
-                    raise Mistake(f"{shown(str(path))}: {missing(path)}", "command")
+                    raise Mistake(f"{shown(str(path))}: no such file", "command")
         builder = Builder(objectives=len(self.direction))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A deprecation is said once, when the sweep starts.

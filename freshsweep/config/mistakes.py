@@ -17,27 +17,6 @@ Key = tuple[str | int, ...]
 
 _NAMED_PASSWORD = re.compile(r"((?:password|passwd|pwd)\s?=).*", re.IGNORECASE | re.DOTALL)
 
-# What other tools call our keys.
-_SYNONYMS = {
-    "n_trials": "trials",
-    "num_samples": "trials",
-    "n_jobs": "parallel",
-    "study_name": "name",
-    "directions": "direction",
-    "mode": "direction",
-    "parameters": "space",
-    "params": "space",
-    "param_space": "space",
-    "search_space": "space",
-    "method": "sampler",
-    "program": "command",
-    "min": "low",
-    "max": "high",
-    "values": "choices",
-    "value": "choices",
-    "q": "step",
-}
-
 
 class Mistake(ValueError):
     """What is wrong, and under which key. `refusing` turns it into a ConfigError."""
@@ -89,10 +68,7 @@ def shown(value: object) -> str:
 def closest(word: str, known: Iterable[str]) -> str | None:
     """The known word that was probably meant."""
     by_lower = {name.lower(): name for name in known}
-    word = word[:100].lower().strip().replace("-", "_")
-    if word not in by_lower and _SYNONYMS.get(word) in by_lower:
-        return _SYNONYMS[word]
-    matches = difflib.get_close_matches(word, by_lower, n=1)
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7)
     return by_lower[matches[0]] if matches else None
 
 

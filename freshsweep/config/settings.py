@@ -23,9 +23,8 @@ _precision = one_of("fp32", "bf16", "fp16", float32="fp32", bfloat16="bf16", flo
 
 def _gpus(value: object) -> Any:
     share = scalars.meaning(value) if isinstance(value, str) else value
-    if isinstance(share, float) and share > 0 and 0 < share % 1 < 1:
-        trials = max(2, round(1 / share)) if share > 0.01 else 100
-        raise Mistake(f"must be a whole number; to let trials share a GPU, set per_gpu: {trials}")
+    if isinstance(share, float) and 0 < share < 1:
+        raise Mistake("must be a whole number; to let 4 trials share a GPU, set per_gpu: 4")
     return whole(0, auto=True)(value)
 
 

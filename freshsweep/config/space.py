@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator as Check
@@ -188,10 +187,13 @@ def parents_first(space: Space) -> list[str]:
         stack = [start]
         while stack:
             waiting = [parent for parent in space[stack[-1]].when if parent not in order]
-            if waiting:
-                stack.append(waiting[0])
-            else:
+            if not waiting:
                 order[stack.pop()] = None
+            elif waiting[0] in stack:
+                problem = f"the conditions form a cycle through {waiting[0]}; remove one"
+                raise Mistake(problem, stack[-1], "when")
+            else:
+                stack.append(waiting[0])
     return list(order)
 
 
@@ -220,12 +222,6 @@ def check_space(space: dict[str, Parameter]) -> dict[str, Parameter]:
         else parameter
         for name, parameter in space.items()
     }
-    try:
-        TopologicalSorter({name: entry.when for name, entry in space.items()}).prepare()
-    except CycleError as error:
-        cycle = error.args[1]
-        problem = f"the conditions form a cycle ({' -> '.join(cycle[:10])}); remove one"
-        raise Mistake(problem, cycle[0], "when") from None
     _check_reachable(space)
     return space
 

@@ -128,7 +128,7 @@ def test_a_grid_for_an_objective_that_suggests_by_itself(load):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("sampler: tep", 'sampler: unknown sampler "tep"; did you mean "tpe"?'),
+        ("sampler: tpee", 'sampler: unknown sampler "tpee"; did you mean "tpe"?'),
         ("sampler: {n_startup_trials: 1}", "needs a name"),
         ("sampler: {name: tpe, n_startup: 1}", 'did you mean "n_startup_trials"'),
         ("sampler: {name: tpe, n_startup_trials: few}", "sampler.n_startup_trials: expected"),

@@ -145,14 +145,15 @@ def test_reading_a_config_imports_nothing_heavy(load):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
-    f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 31)
+ALIAS_BOMB = "space:\n a0: &a0 [x, x]\n" + "".join(
+    f" a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 31)
 )
 PAST_LIMITS = {
     "size": ("digits.yaml", "#" * limits.MAX_FILE_BYTES, "larger than 1 MiB"),
     "aliases": ("digits.yaml", ALIAS_BOMB, "more than 100,000 values"),
     "own alias": ("digits.yaml", "space: &a {x: *a}", "no finished anchor"),
-    "yaml depth": ("digits.yaml", "space: " + "[" * 100_000, "32 levels"),
+    "yaml depth": ("digits.yaml", "space: " + "[" * 900 + "]" * 900, "32 levels"),
+    "yaml open brackets": ("digits.yaml", "space: " + "[" * 100_000, "nest"),
     "json depth": ("digits.json", '{"space": ' + "[" * 100_000, "32 levels"),
     "toml depth": ("digits.toml", "space = " + "[" * 100_000, "32 levels"),
     "toml key": ("digits.toml", "a." * 100_000 + "a = 1", "32 levels"),
