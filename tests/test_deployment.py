@@ -1,10 +1,19 @@
-"""What the deployment files promise about who can reach what. No container is started."""
+"""What the deployment files promise about access and versions. No container is started."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
+import tomllib
+import venv
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+
+from freshsweep.storage.optuna_compat import TESTED
 
 ROOT = Path(__file__).parent.parent
 SECRET = re.compile("PASSWORD|TOKEN")
@@ -81,3 +90,52 @@ def test_the_slurm_job_draws_a_token_and_leaves_other_jobs_alone():
     (token,) = re.findall(r"RAY_AUTH_TOKEN=(.*)", script)
     assert "/dev/urandom" in token and "RAY_AUTH_MODE=token" in script
     assert not re.search("ray stop|pkill|killall", script)
+
+
+def declared(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = [text for extra in extras for text in project["optional-dependencies"][extra]]
+    return [Requirement(text) for text in project["dependencies"] + optional]
+
+
+def test_the_pins_lie_within_the_declared_ranges_and_the_image_has_the_same():
+    pinned = lines("requirements.txt") + lines("requirements-dev.txt")
+    pins = dict(line.lower().split("==") for line in pinned if "==" in line)
+    for requirement in declared("postgres", "examples"):
+        assert pins[requirement.name] in requirement.specifier, requirement
+    assert pins["optuna"].rpartition(".")[0] in TESTED
+    assert build_argument("RAY_VERSION") == pins["ray"]
+    assert build_argument("BASE").startswith(f"pytorch/pytorch:{pins['torch']}-")
+    assert f"optuna-dashboard=={pins['optuna-dashboard']} " in (ROOT / "Dockerfile").read_text()
+
+
+@pytest.fixture
+def planned(tmp_path):
+    """The commands that make would run in a new clone."""
+    for name in ("Makefile", "pyproject.toml", "requirements.txt", "requirements-dev.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+
+    def planned(*arguments):
+        command, env = ["make", "--dry-run", *arguments], {"PATH": os.environ["PATH"]}
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+
+    return planned
+
+
+def test_the_oldest_combination_is_exactly_the_lower_bounds(planned):
+    words = planned(".venv-oldest/ready").split()
+    for requirement in declared("examples"):
+        (bound,) = (part.version for part in requirement.specifier if part.operator == ">=")
+        assert f"{requirement.name}=={bound}" in words
+    assert {"python=3.11", "pytorch-cpu==2.7", f"optuna=={TESTED[0]}"} <= set(words)
+
+
+def test_the_venv_is_kept_unless_another_python_is_named(planned, tmp_path):
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (tmp_path / ".venv/demo-ready").touch()
+    other = tmp_path / "other"
+    other.write_text("#!/bin/sh\necho /opt/other 3.14.0\n")
+    other.chmod(0o755)
+    assert "install" not in planned("demo") + planned("demo", f"PYTHON={sys.executable}")
+    anew = planned("demo", f"PYTHON={other}")
+    assert f"{other} -m venv --clear .venv" in anew and "pip install" in anew

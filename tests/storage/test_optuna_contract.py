@@ -24,9 +24,8 @@ pytestmark = pytest.mark.filterwarnings(
 IS_4 = optuna.__version__.startswith("4.")
 
 
-def test_the_installed_optuna_is_a_tested_one_and_passes_the_check():
-    assert optuna_compat.is_tested()
-    checks.check_all()
+def test_the_installed_optuna_passes_the_check_that_an_untested_one_gets(untested):
+    check_optuna()
 
 
 def test_a_trial_has_no_state_or_method_that_the_forwarding_trial_does_not_know():
