@@ -20,10 +20,12 @@ import torch
 import torch._dynamo
 
 from benchmarks import workloads
-from freshsweep.audit import contents
 from freshsweep.audit.auditor import Auditor
+from freshsweep.audit.heap import contents
+from freshsweep.audit.probe import Effort
 from freshsweep.measure.meter import release_caches
 from freshsweep.model.units import parse_bytes
+from freshsweep.system.doubts import Doubts
 from freshsweep.workers.forked import exiting, warmup
 from freshsweep.workers.forked.program import seed_generators
 
@@ -51,10 +53,10 @@ def work(auditor: Auditor, mode: str) -> Figures:
     for number in range(1 if mode == "fresh" else 3):
         seed_generators(number)
         workloads.cnn(1e-3, steps=3, width=16)
-        release_caches()
+        release_caches(Doubts())
         name = f"{mode}, {'later trials' if number else 'first trial'}"
         audit = timed(figures, name, auditor.audit, BUDGET_S, will_reuse=mode != "fresh")
-        figures["doubts"] += [name] * bool(audit.doubt)
+        figures["doubts"] += [name] * bool(audit.doubts or audit.out_of_time)
         figures["findings"] += [finding.detail for finding in audit.findings]
     return figures
 
@@ -79,10 +81,10 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=15, help="for each mode")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    warmup.import_what_trials_need()
+    warmup.import_what_trials_need(Doubts())
     workloads.DATA = np.ones(options.data, np.uint8)
     figures: Figures = defaultdict(list)
-    auditor = timed(figures, "baseline", Auditor, workloads.cnn)
+    auditor = timed(figures, "baseline", Auditor, workloads.cnn, Effort.VOUCH)
     gc.collect()
     gc.freeze()
     for mode in ("fresh", "audited", "audited, no page map")[: 3 if options.data else 2]:

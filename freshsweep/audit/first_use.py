@@ -77,7 +77,7 @@ SELF_PATCHES = (
 """Prefixes of the wrappers that a library puts around its own methods on first use."""
 
 GENERATED_NAMES = (
-    "__annotations__",
+    "__annotat",  # With __annotate__ and its cache, which Python 3.14 fills in lazily.
     "__builtins_dict__",
     "__compiled_fn_",
     "__import_",
@@ -110,6 +110,7 @@ PLACES = frozenset(
         "torch.Storage",  # It follows the default dtype, which has a probe.
         "torch.cuda.default_generators",
         "torch.distributed.distributed_c10d._backend",
+        "torch.jit._builtins._builtin_table",  # By the ids of operators, living and dead.
         "torch.library._impls",
         "torch.ops",
         "torch.ops._dir",

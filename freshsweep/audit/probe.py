@@ -8,16 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from freshsweep.model.record import Finding, FindingKind
+from freshsweep.system.doubts import Doubts
 
 
-class Doubt(Exception):
-    """A probe can't vouch for the worker. The message says why."""
-
-
-class OutOfTime(Doubt):
+class OutOfTime(Exception):
     """The audit would take longer than its budget."""
 
 
@@ -37,16 +34,22 @@ class Scope:
     """One audit's limits, and what its probes have found so far."""
 
     deadline: float
+    """In this thread's CPU time, which other work on the machine does not use up."""
     exact: bool
     """False if the worker exits anyway, so that large data may be sampled."""
+    is_rank: bool
+    doubts: Doubts
     findings: list[Finding] = field(default_factory=list)
     has_children: bool = False
     explained: Counter[str] = field(default_factory=Counter)
     """The bytes on each device that a finding has already named."""
 
-    def require(self, seconds: float = 0.0) -> None:
-        """Gives up unless that much time is left."""
-        if time.monotonic() + seconds > self.deadline:
+    @property
+    def is_late(self) -> bool:
+        return time.thread_time() > self.deadline
+
+    def require_time(self) -> None:
+        if self.is_late:
             raise OutOfTime
 
 
@@ -79,7 +82,12 @@ class SettingsProbe(Probe):
     def read(self) -> dict[str, object]:
         raise NotImplementedError
 
-    def describe(self, where: str, old: object, new: object) -> str:
+    def describe(self, where: str, old: Any, new: Any) -> str:
+        if type(new) is dict:
+            old = old or self._imported.get(where) or {}
+            changed = (name for name, value in new.items() if value != old.get(name))
+            parts = (f"{name} is {new[name]} and was {old.get(name)}" for name in changed)
+            return f"The trial left {where} changed: {'; '.join(parts)}."
         was, now = ("unset" if value is None else value for value in (old, new))
         return f"{where} is {now} after the trial, and was {was} before."
 

@@ -11,17 +11,20 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import nn
-from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.comptime import ComptimeContext, ComptimeVar, comptime
 from torch._dynamo.eval_frame import skip_code
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.nn.modules import module as _modules
 from torch.optim import Optimizer
 
+from freshsweep.system.doubts import Doubts
+
 _optimizers = importlib.import_module("torch.optim.optimizer")  # torch.optim hides the name.
+_tracker: Any = ComptimeVar._i_will_not_complain_if_bc_breaks_VariableTracker
 
 # Compiled code is guarded on the hooks' keys. A fixed key keeps it valid from trial to trial, and
 # torch's own keys count up from 0.
@@ -30,21 +33,14 @@ _HOOK_WARNING = re.compile(r"Using `torch\.compile\(module\)` when there are glo
 _FILTER = ("ignore", _HOOK_WARNING, UserWarning, None, 0)
 
 
-class Observer(Protocol):
-    def called(self, module: nn.Module) -> None: ...
-    def returned(
-        self, module: nn.Module, dtype: torch.dtype, device: str, training: bool
-    ) -> None: ...
-    def stepped(self, optimizer: Optimizer) -> None: ...
-
-
 class Hooks:
-    """One observer at a time has them."""
+    """They call the listener's `called`, `returned` and `stepped`. One is active at a time."""
 
     active: Hooks | None = None
 
-    def __init__(self, observer: Observer) -> None:
-        self.observer = observer
+    def __init__(self, listener: object, doubts: Doubts) -> None:
+        self.listener = listener
+        self.doubts = doubts
         self.listening: set[str] = set()
         self.traced = False
 
@@ -84,9 +80,10 @@ def _remove(*, steps_too: bool) -> None:
 
 def _tell(event: str, *details: object) -> None:
     hooks = Hooks.active
-    if hooks and event in hooks.listening and not torch._C._get_tracing_state():
-        with suppress(Exception):  # An exotic model costs a part of the profile, never the trial.
-            getattr(hooks.observer, event)(*details)
+    if hooks and event in hooks.listening:
+        with hooks.doubts.on_failure("The profile is incomplete"):
+            if not torch._C._get_tracing_state():
+                getattr(hooks.listener, event)(*details)
 
 
 def _tell_output(module: nn.Module, output: torch.Tensor) -> None:
@@ -110,8 +107,7 @@ def _tell_while_tracing(frame: ComptimeContext) -> None:
         Hooks.active.traced = True
     with suppress(Exception):
         event = frame.get_local("event").as_python_constant()
-        variable: Any = frame.get_local("subject")
-        subject = variable._i_will_not_complain_if_bc_breaks_VariableTracker().value
+        subject = _tracker(frame.get_local("subject")).value
         if event == "returned":
             output: Any = frame.get_local("output").as_fake()
             _tell_output(subject, output)

@@ -17,6 +17,7 @@ from freshsweep.audit.names import class_name
 from freshsweep.measure.census import Census, dtype_name
 from freshsweep.measure.hooks import Hooks
 from freshsweep.model.record import Finding, Memory, Profile
+from freshsweep.system.doubts import Doubts
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
@@ -30,9 +31,9 @@ _LOOKS = 2  # How often a new model or optimizer is counted: some state appears 
 class Profiler:
     """Holds models and optimizers weakly and by identity, since they may define `__eq__`."""
 
-    def __init__(self, precision: Precision | None) -> None:
+    def __init__(self, precision: Precision | None, doubts: Doubts) -> None:
         self._precision = precision
-        self._hooks = Hooks(self)
+        self._hooks = Hooks(self, doubts)
         self._modules: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
         self._models: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()

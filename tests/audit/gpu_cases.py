@@ -54,14 +54,17 @@ def pinned_loader(trial: Any) -> float:
 
 
 def warm_up(trial: Any) -> float:
-    import sys
+    import any_case
 
     from freshsweep.measure.meter import release_caches
+    from freshsweep.system.doubts import Doubts
     from freshsweep.workers.forked import warmup
 
-    warmup.start_cuda(cudnn=True)
-    release_caches()
-    sys._getframe(1).f_locals["auditor"].after_fork()
+    doubts = Doubts()
+    warmup.start_cuda(True, doubts)
+    release_caches(doubts)
+    assert not doubts, doubts
+    any_case.auditor().after_fork()
     return 0.0
 
 

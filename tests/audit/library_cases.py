@@ -10,6 +10,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 
+def nothing(trial: Any) -> float:
+    return 0.0
+
+
 def compiled(trial: Any) -> float:
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
     torch.compile(model, backend="eager")(torch.ones(2, 4)).sum().backward()

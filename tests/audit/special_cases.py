@@ -1,4 +1,4 @@
-"""Objectives for the audit's harder corners: shipped code, large data, imports, slow growth."""
+"""Objectives for the audit's harder corners: large data, imports, slow growth."""
 
 from __future__ import annotations
 
@@ -9,54 +9,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+import any_case
 import more_leaks
 import numpy as np
 import torch
 from torch import nn
 
-from freshsweep.audit import contents, growth, process
+from freshsweep.audit.probes import process_state
+from freshsweep.system import procfs
+from freshsweep.workers.forked import worker
 
 SECRET = "hf_s3cr3tT0k3nThatMustN0tBeSh0wn"
-
-_SHIPPED = """
-HISTORY = []
-
-class Objective:
-    def __init__(self):
-        self.calls, self.best = 0, (lambda kept: lambda: kept)([])
-
-    def __call__(self, part):
-        if part == "globals":
-            HISTORY.append(1)
-        elif part == "closure":
-            self.best().append(1)
-        elif part == "instance":
-            self.calls += 1
-        return 0.0
-"""
-
-
-def _unpickled() -> Any:
-    """As in a worker, its functions' globals belong to no module."""
-    script: dict[str, Any] = {"__name__": "__main__"}
-    exec(_SHIPPED, script)
-    return cloudpickle.loads(cloudpickle.dumps(script["Objective"]()))
-
-
-def __getattr__(name: str) -> Any:
-    """Gives the objective out once and keeps it out of this module's reach."""
-    if name == "OBJECTIVE":
-        objective = _unpickled()
-        os.environ["OBJECTIVE_ID"] = str(id(objective))
-        return objective
-    if name.startswith("shipped_"):
-        import ctypes
-
-        objective = ctypes.cast(int(os.environ["OBJECTIVE_ID"]), ctypes.py_object).value
-        return lambda trial: objective(name.removeprefix("shipped_"))
-    raise AttributeError(name)
-
 
 LARGE = np.ones(16 << 20, dtype=np.float32)
 ROWS = [{"text": str(index), "tokens": [index]} for index in range(5000)]
@@ -89,16 +52,28 @@ def _missing(*_: object) -> Any:
 
 def hide_proc(trial: Any) -> float:
     """As under gVisor: no page map, and no split of the resident size."""
-    status = growth._status
-    contents._page_status = _missing
-    growth._status = lambda: {b"VmRSS": status()[b"VmRSS"]}
-    auditor = sys._getframe(1).f_locals["auditor"]
-    auditor.after_fork()
+    status = procfs.status
+    procfs.page_entries = _missing
+    procfs.status = lambda: {"VmRSS": status()["VmRSS"]}
+    any_case.auditor().after_fork()
+    return 0.0
+
+
+def compare_everything(trial: Any) -> float:
+    """As on a Python whose layout the accelerator doesn't know."""
+    graph = any_case.auditor()._objects._graph
+    watched = (p.index for p in graph._places if not (p.reader.polled or p.reader.fixed))
+    graph._far._suspects.update(watched)
+    return 0.0
+
+
+def spend_the_budget(trial: Any) -> float:
+    worker._CPU_AUDIT_S = -1000.0
     return 0.0
 
 
 def break_a_probe(trial: Any) -> float:
-    process._ROUNDING = _missing
+    process_state._ROUNDING = _missing
     return 0.0
 
 
@@ -153,7 +128,29 @@ def session(**options):
 def note(event):
     _events.append(event)
 """)
+Path(_LIBRARY, "by_address.py").write_text("""
+import functools
+
+class Thing:
+    __slots__ = [f"part{number}" for number in range(51)]  # Few other objects have this size.
+
+_things = [Thing() for _ in range(10_000)]
+_labels = {id(thing): "old" for thing in _things}
+_roles = {id(_things[1]): "old"}
+del _things[::2]
+
+@functools.cache
+def new_things():
+    things = [Thing() for _ in range(100)]
+    taken = [thing for thing in things if id(thing) in _labels]
+    _labels.update((id(thing), "new") for thing in taken)
+    return taken
+
+def relabel():
+    _roles[id(_things[0])] = "new"
+""")
 sys.path += [_PLUGINS.name, str(_LIBRARY)]
+by_address = importlib.import_module("by_address")
 
 
 def read_late_helper(trial: Any) -> float:
@@ -194,6 +191,16 @@ def library_list(trial: Any) -> float:
     import late_library
 
     late_library.note("started")
+    return 0.0
+
+
+def library_reuses_an_address(trial: Any) -> float:
+    """Returns 1.0 if a new object's entry took the place of a dead one's."""
+    return float(bool(by_address.new_things()))
+
+
+def library_relabels(trial: Any) -> float:
+    by_address.relabel()
     return 0.0
 
 

@@ -1,16 +1,19 @@
-"""The table of libraries in docs/audit.md."""
+"""The table of libraries in docs/audit.md, with `isolation: audited` and its real budget."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 import pytest
-from zygote import Zygote
+
+from tests.support.workers import Workers, assert_kept
+
+NOTHING = "library_cases.nothing"
 
 
 @pytest.fixture(scope="module")
-def zygote() -> Iterator[Zygote]:
-    with Zygote("preloaded_cases", "library_cases") as started:
+def workers() -> Iterator[Workers]:
+    with Workers("audited", "preloaded_cases", "library_cases") as started:
         yield started
 
 
@@ -28,9 +31,8 @@ def zygote() -> Iterator[Zygote]:
         "preloaded_cases.read_encoder",
     ],
 )
-def test_the_worker_is_kept(zygote: Zygote, case: str) -> None:
-    trials = zygote.run(case, case)
-    assert all(trial.clean for trial in trials), trials
+def test_the_worker_is_kept(workers: Workers, case: str) -> None:
+    assert_kept(workers.run(case, case, NOTHING))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,7 @@ def test_the_worker_is_kept(zygote: Zygote, case: str) -> None:
         ("preloaded_cases.set_a_pandas_option", "pandas."),
     ],
 )
-def test_only_the_true_finding_is_made(zygote: Zygote, case: str, prefix: str) -> None:
-    (trial,) = zygote.run(case)
-    assert trial.findings
+def test_only_the_true_finding_is_made(workers: Workers, case: str, prefix: str) -> None:
+    trial, following = workers.run(case, NOTHING)
+    assert trial.findings and not following.trials_before
     assert all(found.where.startswith(prefix) for found in trial.findings), trial

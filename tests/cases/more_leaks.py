@@ -425,7 +425,9 @@ def sharing_strategy_changed():
 
 @leak("torch-flag")
 def saved_tensor_hooks_left_on():
-    seen = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    seen = True
+    with contextlib.suppress(RuntimeError), torch.autograd.graph.disable_saved_tensors_hooks(""):
+        seen = False
     torch.autograd.graph.save_on_cpu().__enter__()
     return seen
 

@@ -84,10 +84,10 @@ def unpack(shipped: Shipped, study: optuna.Study) -> tuple[Objective, list[str]]
     restorer = Restorer(unpickler.load(), study)
     sys.meta_path.insert(0, restorer)
     objective = unpickler.load()
-    defined_in_main, flags = unpickler.load()
+    defined_in_main, (flags, doubts) = unpickler.load()
     vars(main).update(defined_in_main)  # So that pickle, and with it torch.save, finds them.
-    apply_flags(flags)
-    return objective, restorer.warnings
+    apply_flags(flags, doubts)
+    return objective, restorer.warnings + doubts
 
 
 def _culprit(objective: Objective, study: optuna.Study) -> str:

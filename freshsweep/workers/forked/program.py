@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import multiprocessing
 import random
 import shutil
 import sys
 from dataclasses import dataclass
+from multiprocessing.context import _default_context
 
 import numpy as np
 import torch
@@ -48,6 +50,10 @@ class Program:
     def load(cls, plan: Plan) -> Program:
         study = ForwardingStudy(plan)
         seed_generators(plan.seed)
+        if not isinstance(plan.objective, Command):
+            # Python 3.14's own default, a fork server, would import torch again in every trial.
+            # Unlike `set_start_method`, this leaves the choice open for the user's code.
+            vars(_default_context)["_default_context"] = multiprocessing.get_context("fork")
         with importing.sweeps_forbidden():
             if isinstance(plan.objective, Shipped):
                 return cls(study, *shipping.unpack(plan.objective, study))
@@ -65,4 +71,4 @@ class Program:
         else:
             effort = Effort.NAME if in_template else Effort.GLANCE
         if self.objective is not None:
-            self.auditor = Auditor(self.objective, effort=effort)
+            self.auditor = Auditor(self.objective, effort)

@@ -24,20 +24,21 @@ from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, 
 from freshsweep.workers.forked import exiting, warmup
 from freshsweep.workers.forked.hazards import ImportWatch, OpenFile
 from freshsweep.workers.forked.program import Program
-from freshsweep.workers.forked.worker import WorkerProcess
+from freshsweep.workers.forked.worker import DOUBTS, WorkerProcess, load_profiler
 
 _ORPHAN_PATIENCE_S = 10.0
 
 
 def main(descriptor: int) -> None:
     faulthandler.enable()
-    warmup.import_what_trials_need()
+    warmup.import_what_trials_need(DOUBTS)
     channel = Channel.inherited(descriptor)
     boot: Boot = channel.receive()
     plan = boot.plan
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(boot.gpus)
     os.chdir(plan.root)
     processes.adopt_orphans()
+    load_profiler(plan.settings)
     torch.cuda.is_available()  # NVML opens its devices now, and the user's import isn't blamed.
     # Python 3.12 warns of any fork with native threads; `ImportWatch` judges which are safe.
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)

@@ -7,17 +7,21 @@ from contextlib import suppress
 import torch
 from torch.nn import functional, grad
 
+from freshsweep.system.doubts import Doubts
 from freshsweep.system.processes import import_quickly
 
+_COLD = "Trials start more slowly, because a part of the warm-up failed"
 
-def import_what_trials_need() -> None:
+
+def import_what_trials_need(doubts: Doubts) -> None:
     """What the first optimizer would import, taking seconds in every trial."""
-    import_quickly("torch._dynamo")
-    with suppress(ImportError):  # Only newer versions have it.
+    with doubts.on_failure(_COLD):
+        import_quickly("torch._dynamo")
+    with doubts.on_failure(_COLD), suppress(ImportError):  # Only newer versions have it.
         import_quickly("torch.profiler._cupti_monitor")
 
 
-def start_cuda(cudnn: bool) -> None:
+def start_cuda(cudnn: bool, doubts: Doubts) -> None:
     """Make the context and the libraries' handles, and load the kernels of a training step.
 
     It uses no module, optimizer or backward pass: those would run the user's global hooks, or
@@ -27,7 +31,8 @@ def start_cuda(cudnn: bool) -> None:
         matrix = torch.ones(24, 24, device="cuda", dtype=torch.float32)
         (matrix @ matrix).sum().item()
         if cudnn:
-            with suppress(RuntimeError):  # The user's import may have ruled one of these out.
+            # The user's import may have ruled one of these out, which is a RuntimeError.
+            with doubts.on_failure(_COLD), suppress(RuntimeError):
                 _run_layers(matrix)
                 _run_layers(matrix.half())
                 _run_loss(matrix)

@@ -11,15 +11,16 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 
 from freshsweep.audit.auditor import Audit
-from freshsweep.measure.meter import Meter, cuda_uuids, release_caches
-from freshsweep.measure.profile import Profiler
+from freshsweep.config import Settings
+from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
+from freshsweep.system.doubts import Doubts
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.execution import CommandRun
@@ -32,11 +33,19 @@ from freshsweep.wire.messages import Begun, Command, CudaUse, Plan, Released, Re
 from freshsweep.workers.forked import exiting, warmup
 from freshsweep.workers.forked.program import Program, seed_generators
 
+if TYPE_CHECKING:
+    from freshsweep.measure.profile import Profiler
+
+DOUBTS = Doubts()
+"""What has failed in this process, or in its template. Every result carries them."""
+
 _READ_AS_CUDA_STARTS = re.compile(r"CUDA_|CUBLAS|CUDNN|NVIDIA_|PYTORCH_\w*(ALLOC|CUDA)|TORCH_CU")
 # An audit that takes longer than a new process would is not worth finishing.
 _CPU_AUDIT_S = 0.25
 _GPU_AUDIT_S = 1.0
 _UNHURRIED_AUDIT_S = 600.0
+_OUT_OF_TIME = "The audit is incomplete, because it would take longer than starting a new worker."
+_NO_PROFILE = "Trials get no profile and no check of their precision, because the profiler failed"
 
 
 class WorkerProcess:
@@ -66,8 +75,8 @@ class WorkerProcess:
             self._program.auditor.after_fork()
 
     def _warm(self, order: Warm) -> None:
-        warmup.start_cuda(order.cudnn)
-        release_caches()
+        warmup.start_cuda(order.cudnn, DOUBTS)
+        release_caches(DOUBTS)
         self._mark_baseline()
 
     def _take(self, task: Task) -> bool:
@@ -82,11 +91,11 @@ class WorkerProcess:
             self._channel.send(result)  # Whatever happens to the audit, the result is safe.
             fit = result.outcome in ("complete", "pruned", "invalid") and not self._plan.ranks
             wanted = fit and (self._settings.isolation == "audited" or self._plan.checking)
-            release_caches()
-            memory = Memory.largest([result.measured.memory, meter.retained()])
+            result = _with_retained(result, meter)
             audit = self._audit(program, wanted)
             findings = [*result.measured.findings, *audit.findings]
-            self._channel.send(result.measuring(memory=memory, findings=findings))
+            result = dataclasses.replace(result, doubts=(*DOUBTS, *audit.doubts))
+            self._channel.send(result.measuring(findings=findings))
             clean = fit and audit.clean
             reusable = wanted and (clean or self._plan.checking)
         if not reusable:
@@ -145,9 +154,7 @@ class WorkerProcess:
             channel.send(result)
             exiting.run_exit_handlers()
             vars(sys.modules["__main__"]).clear()  # A script's globals are its local variables.
-            release_caches()
-            memory = Memory.largest([result.measured.memory, meter.retained()])
-            channel.send(result.measuring(memory=memory))
+            channel.send(_with_retained(result, meter))
             os._exit(0)
 
         here = self._enter(ForwardingStudy(self._plan), task)
@@ -157,14 +164,15 @@ class WorkerProcess:
 
     def _measure(self, call: Callable[[], Result], seed: int) -> tuple[Result, Meter]:
         settings = self._settings
-        profiler = Profiler(settings.precision) if settings.profile or settings.precision else None
+        profiler = load_profiler(settings)
         variables = _cuda_variables()
         seed_generators(seed)
-        meter, started = Meter(), time.monotonic()
+        meter, started = Meter(DOUBTS), time.monotonic()
         try:
             _cap_gpu_memory(settings.gpu_memory)
             if profiler:
-                profiler.start()
+                with DOUBTS.on_failure(_NO_PROFILE):
+                    profiler.start()
             result = call()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()  # A kernel's fault belongs to the trial that launched it.
@@ -173,16 +181,16 @@ class WorkerProcess:
         if os.getpid() != self._pid:  # The trial forked, and this is its child.
             os._exit(0 if result.failure is None else 1)
         duration, memory = time.monotonic() - started, meter.peaks()
-        uuids = cuda_uuids()
+        uuids = meter.cuda_uuids()
         cuda = CudaUse(uuids, bool(uuids) and _uses_cudnn(), _cuda_variables() != variables)
-        result = dataclasses.replace(result, cuda=cuda).measuring(
-            duration_s=duration, memory=memory
-        )
+        result = result.measuring(duration_s=duration, memory=memory)
         if profiler:
-            profile, advice = profiler.stop(memory)
-            profiled = profile if settings.profile else None
-            result = result.measuring(profile=profiled, findings=list(advice))
-        return result, meter
+            with DOUBTS.on_failure(_NO_PROFILE):
+                profile, advice = profiler.stop(memory)
+                result = result.measuring(
+                    profile=profile if settings.profile else None, findings=advice
+                )
+        return dataclasses.replace(result, cuda=cuda, doubts=tuple(DOUBTS)), meter
 
     def _failed(self, error: BaseException) -> Result:
         result = outcomes.from_exception(error)
@@ -196,13 +204,25 @@ class WorkerProcess:
         budget = self._import_s + (_GPU_AUDIT_S if torch.cuda.is_initialized() else _CPU_AUDIT_S)
         if self._plan.checking:
             budget = _UNHURRIED_AUDIT_S
-        audit = program.auditor.audit(budget, will_reuse=will_reuse)
-        if audit.doubt and will_reuse:
-            print(f"freshsweep: the audit is incomplete: {audit.doubt}", file=sys.__stderr__)
-        if self._plan.ranks:  # torch's store keeps its sockets, and a rank is never used again.
-            kept = [found for found in audit.findings if not found.where.startswith("open ")]
-            return dataclasses.replace(audit, findings=kept)
+        audit = program.auditor.audit(budget, will_reuse=will_reuse, is_rank=bool(self._plan.ranks))
+        for doubt in audit.doubts + [_OUT_OF_TIME] * audit.out_of_time if will_reuse else ():
+            print(f"freshsweep: {doubt}", file=sys.__stderr__)
         return audit
+
+
+def load_profiler(settings: Settings) -> Profiler | None:
+    """The template calls this too, so that no worker has to import it."""
+    if settings.profile or settings.precision:
+        with DOUBTS.on_failure(_NO_PROFILE):
+            from freshsweep.measure.profile import Profiler
+
+            return Profiler(settings.precision, DOUBTS)
+    return None
+
+
+def _with_retained(result: Result, meter: Meter) -> Result:
+    release_caches(DOUBTS)
+    return result.measuring(memory=Memory.largest([result.measured.memory, meter.retained()]))
 
 
 def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:

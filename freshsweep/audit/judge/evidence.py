@@ -8,45 +8,19 @@ import itertools
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
-from freshsweep.audit import facets
+from freshsweep.audit.heap import readers
+from freshsweep.audit.heap.owners import Vocabulary
+from freshsweep.audit.heap.place import Change
 from freshsweep.audit.names import is_a
-from freshsweep.audit.place import Change
 
 _SWITCHES = ("enable", "disable")
 _SETTERS = ("set", "use_", "register", "configure", "install", "add", "update")
-_STORE_ATTR, _LOAD_FAST = dis.opmap["STORE_ATTR"], dis.opmap["LOAD_FAST"]
-_BY_STRING = frozenset({"setattr", "__setattr__", "__dict__", "patch", "vars"})
-
-
-class Vocabulary:
-    """The names in the user's code."""
-
-    def __init__(self) -> None:
-        self.used: set[str] = set()
-        self.assigned: set[str] = set()
-        """Attributes that it sets, on anything but `self`."""
-
-    def learn(self, code: CodeType) -> None:
-        self.used.update(code.co_names)
-        if _BY_STRING.intersection(code.co_names):
-            strings = [text for text in code.co_consts if type(text) is str]
-            self.used.update(strings)
-            self.assigned.update(text.rpartition(".")[2] for text in strings)
-        program = code.co_code
-        if _STORE_ATTR in program[::2]:
-            previous = None
-            for step in dis.get_instructions(code):
-                if step.opcode == _STORE_ATTR and previous != (_LOAD_FAST, "self"):
-                    self.assigned.add(step.argval)
-                previous = (step.opcode, step.argval)
-        for inner in code.co_consts:
-            if type(inner) is CodeType:
-                self.learn(inner)
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 def _functions(owner: object) -> Iterator[CodeType]:
     scope = owner if is_a(owner, (type, ModuleType)) else type(owner)
-    for value in list(facets.namespace(scope).values()):
+    for value in list(readers.namespace(scope).values()):
         if type(value) is property:
             value = value.fget
         elif type(value) in (staticmethod, classmethod):
@@ -63,9 +37,9 @@ def _is_setter(code: CodeType) -> bool:
 
 
 def _returns_a_value(code: CodeType) -> bool:
-    names = [step.opname for step in dis.get_instructions(code)]
-    pairs = itertools.pairwise(names)
-    return any(name == "RETURN_VALUE" and previous != "LOAD_CONST" for previous, name in pairs)
+    """Other than a constant."""
+    pairs = itertools.pairwise(step.opname for step in dis.get_instructions(code))
+    return any(name == "RETURN_VALUE" and previous not in _CONSTANTS for previous, name in pairs)
 
 
 class Evidence:
@@ -73,7 +47,7 @@ class Evidence:
 
     def __init__(self, change: Change, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        owners = [place.obj for place in change.place.lineage() if place.facet.named]
+        owners = [place.obj for place in change.place.from_root() if place.reader.named]
         pairs = list(zip(owners, change.names, strict=False))
         self._names = change.names
         self._functions = [
@@ -99,10 +73,6 @@ class Evidence:
             for code in self._functions
         )
 
-    @property
-    def has_setter(self) -> bool:
-        return any(map(_is_setter, self._functions))
-
     def _writers(self) -> list[CodeType]:
         return [
             code
@@ -116,7 +86,7 @@ class Evidence:
     @property
     def is_setting(self) -> bool:
         """Whether setters assign it, and nothing else does."""
-        writers = self._writers() if self.has_setter else []
+        writers = self._writers() if any(map(_is_setter, self._functions)) else []
         return bool(writers) and all(map(_is_setter, writers))
 
     @property

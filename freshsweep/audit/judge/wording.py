@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from freshsweep.audit import facets, native
-from freshsweep.audit.facets import ABSENT
-from freshsweep.audit.holdings import Holding
+from freshsweep.audit.heap import native, readers
+from freshsweep.audit.heap.holdings import Holding
+from freshsweep.audit.heap.place import USER, Change
+from freshsweep.audit.heap.readers import ABSENT
 from freshsweep.audit.names import class_name, is_a, plural, show
-from freshsweep.audit.place import USER, Change
 from freshsweep.model.record import Finding, FindingKind
 
 _HEAVY = 256 << 10  # Of plain objects. A tensor or an array is memory at any size.
@@ -30,13 +30,13 @@ def _what(change: Change) -> str:
     place, old, new = change.place, change.old, change.new
     if change.key is native.CONTENTS:
         return f"The trial changed the contents of {change.path}"
-    if change.key is facets.ORDER:
+    if change.key is readers.ORDER:
         return f"The trial changed the order of {change.path}"
-    if change.key is native.STATE or place.facet is facets.REFERENTS:
+    if change.key is native.STATE or place.reader is readers.REFERENTS:
         return f"The trial changed the state of {change.path} ({show(place.obj)})"
-    if old is ABSENT and not place.facet.named:
+    if old is ABSENT and not place.reader.named:
         return f"The trial added {show(new)} to {change.container}"
-    if new is ABSENT and isinstance(place.facet, facets.Members):
+    if new is ABSENT and isinstance(place.reader, readers.Members):
         return f"The trial removed {show(old)} from {change.container}"
     if old is ABSENT:
         return f"The trial set {change.path} to {show(new)}"
@@ -49,7 +49,7 @@ def _what(change: Change) -> str:
 
 def _amp_object(changes: list[Change]) -> object:
     for change in changes:
-        held = [place.obj for place in change.place.lineage()]
+        held = [place.obj for place in change.place.from_root()]
         if found := [obj for obj in held if is_a(obj, _AMP)]:
             return found[0]
         if is_a(change.new, torch.amp.GradScaler):
@@ -60,13 +60,13 @@ def _amp_object(changes: list[Change]) -> object:
 def _kind(change: Change) -> FindingKind:
     if change.place.depth == USER:
         return "module-state"
-    if change.place.facet is facets.SETTING:
+    if change.place.reader is readers.SETTING:
         return "torch-flag"
     if change.root == "sys.modules" or (callable(change.old) and not change.path.endswith("hook")):
         return "module-state"
     package = change.root.partition(".")[0]
     is_scalar = type(change.old) in (bool, str) and type(change.new) is type(change.old)
-    if change.anchor.startswith(_SWITCHES) or (package == "torch" and is_scalar):
+    if change.where.startswith(_SWITCHES) or (package == "torch" and is_scalar):
         return "torch-flag"
     return "process-state" if package in _PROCESS else "module-state"
 

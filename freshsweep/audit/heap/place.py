@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from freshsweep.audit.contents import Block
-from freshsweep.audit.facets import Facet
+from freshsweep.audit.heap.contents import Block
+from freshsweep.audit.heap.readers import Reader
 
 USER = -1
 """The depth of what the user's code holds, which is followed to its end."""
@@ -15,10 +15,10 @@ USER = -1
 
 @dataclass(eq=False, slots=True, repr=False)
 class Place:
-    """One facet of one object."""
+    """One reader of one object."""
 
     obj: Any
-    facet: Facet
+    reader: Reader
     parent: Place | None
     key: Any
     """Its key in its parent, or the name of a root."""
@@ -38,7 +38,7 @@ class Place:
     def name(self) -> str:
         return str(self.key) if self.parent is None else ""
 
-    def lineage(self) -> list[Place]:
+    def from_root(self) -> list[Place]:
         """From its root down to itself."""
         line = [self]
         while line[-1].parent is not None:
@@ -46,7 +46,7 @@ class Place:
         return line[::-1]
 
     def changes(self) -> list[Change]:
-        differences = self.facet.differences(self.before, self.obj)
+        differences = self.reader.differences(self.before, self.obj)
         return [Change(self, key, old, new) for key, old, new in differences]
 
 
@@ -57,33 +57,33 @@ class Change:
     old: Any
     new: Any
 
-    def _steps(self) -> Iterator[tuple[Facet, Any]]:
-        line = self.place.lineage()
+    def _steps(self) -> Iterator[tuple[Reader, Any]]:
+        line = self.place.from_root()
         keys = [*(place.key for place in line[1:]), self.key]
-        return zip((place.facet for place in line), keys, strict=True)
+        return zip((place.reader for place in line), keys, strict=True)
 
     @property
     def root(self) -> str:
-        return self.place.lineage()[0].name
+        return self.place.from_root()[0].name
 
     @property
     def names(self) -> list[str]:
         """The names of the attributes on the way, without the keys of containers."""
-        return [key for facet, key in self._steps() if facet.named and type(key) is str]
+        return [key for reader, key in self._steps() if reader.named and type(key) is str]
 
     @property
     def path(self) -> str:
-        return self.root + "".join(facet.step(key) for facet, key in self._steps())
+        return self.root + "".join(reader.step(key) for reader, key in self._steps())
 
     @property
     def container(self) -> str:
         """The path of the place itself."""
-        return self.path.removesuffix(self.place.facet.step(self.key))
+        return self.path.removesuffix(self.place.reader.step(self.key))
 
     @property
-    def anchor(self) -> str:
+    def where(self) -> str:
         """The global or the class attribute under which it lies: the same in every trial."""
         place, key = self.place, self.key
         while place.parent is not None:
             place, key = place.parent, place.key
-        return place.name + (place.facet.step(key) if place.facet.named else "")
+        return place.name + (place.reader.step(key) if place.reader.named else "")

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 from freshsweep.measure.profile import Profiler
 from freshsweep.model.record import Memory
+from freshsweep.system.doubts import Doubts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -55,7 +56,7 @@ def test_only_one_wrapper_within_the_other_is_a_finding(
     wrap: Callable[[nn.Module], nn.Module], expected: list[str]
 ) -> None:
     model = wrap(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)))
-    profiler = Profiler("fp32")
+    profiler = Profiler("fp32", Doubts())
     profiler.start()
     try:
         with torch.no_grad():

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from freshsweep.audit.probe import Probe, Scope
 from freshsweep.model.record import Finding
 from freshsweep.model.units import format_bytes
-from freshsweep.system import nvml
+from freshsweep.system import nvml, procfs
 
 _MIB = 1 << 20
 _HOST_SLACK = 24 * _MIB
@@ -26,7 +25,6 @@ _GPU_SLACK = 192 * _MIB
 _GPU_START = 1536 * _MIB  # A context, and the kernels that the first trial loads.
 
 _LIBC = ctypes.CDLL(None)
-_STATUS = re.compile(rb"^(VmRSS|RssAnon|RssFile|RssShmem|Threads):\s+(\d+)", re.MULTILINE)
 
 
 class _MallocInfo(ctypes.Structure):
@@ -42,12 +40,6 @@ def _allocated() -> int | None:
     return int(figures[4] + figures[7])
 
 
-def _status() -> dict[bytes, int]:
-    with suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
-        return {name: int(figure) for name, figure in _STATUS.findall(status.read(8192))}
-    return {}
-
-
 class _Host(NamedTuple):
     data: int
     code: int
@@ -56,12 +48,11 @@ class _Host(NamedTuple):
 
 
 def _host() -> _Host:
-    status = _status()
-    threads = status.get(b"Threads", 1)
-    if b"RssAnon" in status:
-        data = status[b"RssAnon"] + status.get(b"RssShmem", 0)
-        return _Host(data << 10, status[b"RssFile"] << 10, threads)
-    resident, allocated = status.get(b"VmRSS", 0) << 10, _allocated()  # As under gVisor.
+    status = procfs.status()
+    threads = status.get("Threads", 1)
+    if "RssAnon" in status:
+        return _Host(status["RssAnon"] + status.get("RssShmem", 0), status["RssFile"], threads)
+    resident, allocated = status.get("VmRSS", 0), _allocated()  # As under gVisor.
     data = resident if allocated is None else allocated
     return _Host(data, max(0, resident - data), threads)
 
@@ -118,25 +109,7 @@ def _torch_bytes(index: int) -> tuple[int, int]:
 
 def _devices_in_use() -> list[int]:
     count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    bindings: Any = torch._C
-    return [index for index in range(count) if bindings._cuda_hasPrimaryContext(index)]
-
-
-class CudaContext(Probe):
-    """After an illegal access or a failed assertion, every later call on the device fails."""
-
-    def check(self, scope: Scope) -> Iterator[Finding]:
-        for index in _devices_in_use():
-            try:
-                torch.cuda.synchronize(index)
-            except RuntimeError as error:
-                yield Finding(
-                    kind="resource",
-                    where="CUDA context",
-                    detail=f"The CUDA context of cuda:{index} is broken "
-                    f"({str(error).splitlines()[0]}). Run the trial with CUDA_LAUNCH_BLOCKING=1 "
-                    "to find the kernel that failed.",
-                )
+    return [index for index in range(count) if vars(torch._C)["_cuda_hasPrimaryContext"](index)]
 
 
 class GpuGrowth(Probe):
@@ -158,10 +131,19 @@ class GpuGrowth(Probe):
         return None if used is None else used - reserved
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        if any(finding.where == "CUDA context" for finding in scope.findings):
-            return
         for index in _devices_in_use():
             device = f"cuda:{index}"
+            try:
+                torch.cuda.synchronize(index)
+            except RuntimeError as error:  # After an illegal access, every later call fails.
+                yield Finding(
+                    kind="resource",
+                    where="CUDA context",
+                    detail=f"The CUDA context of {device} is broken "
+                    f"({str(error).splitlines()[0]}). Run the trial with CUDA_LAUNCH_BLOCKING=1 "
+                    "to find the kernel that failed.",
+                )
+                continue
             allocated, reserved = _torch_bytes(index)
             grown = allocated - self._allocated.get(index, 0) - scope.explained[device]
             if grown > _TORCH_GPU_SLACK + scope.explained[device] // 4:

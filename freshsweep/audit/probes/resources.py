@@ -17,9 +17,11 @@ from freshsweep.audit import first_use
 from freshsweep.audit.names import code_name
 from freshsweep.audit.probe import Probe, Scope, SettingsProbe
 from freshsweep.model.record import Finding
+from freshsweep.system import procfs
 
 _GRACE_S = 0.05  # For a thread that has been told to stop, such as a closed queue's feeder.
-_PROCESS_GROUP = "torch.distributed"
+_GPU = "/dev/nvidia"
+_CHILD, _PROCESS_GROUP = "child process", "torch.distributed"
 
 
 class Threads(Probe):
@@ -35,7 +37,7 @@ class Threads(Probe):
         if not (new := sys._current_frames().keys() - self._known):
             return
         threads = {thread.ident: thread for thread in threading.enumerate()}
-        patience = time.monotonic() + min(_GRACE_S, (scope.deadline - time.monotonic()) / 2)
+        patience = time.monotonic() + _GRACE_S
         for ident in new:
             thread = threads.get(ident)
             name = "unnamed" if thread is None else re.sub(r"[-_]?\d+", "", thread.name)
@@ -82,7 +84,7 @@ class Children(Probe):
                 with suppress(psutil.NoSuchProcess):
                     yield Finding(
                         kind="resource",
-                        where="child process",
+                        where=_CHILD,
                         detail=f"A child process ({child.name()}) outlives the trial. "
                         "Stop it and wait for it, or close its pool, before the objective returns.",
                     )
@@ -101,12 +103,8 @@ class ProcessGroups(SettingsProbe):
 
 
 def _descriptors() -> dict[int, str]:
-    targets = {}
-    for number in map(int, os.listdir("/proc/self/fd")):
-        if number > 2:  # The worker points the standard ones at each trial's log.
-            with suppress(OSError):  # The listing's own descriptor is closed by now.
-                targets[number] = os.readlink(f"/proc/self/fd/{number}").removesuffix(" (deleted)")
-    return targets
+    """Without the standard ones, which the worker points at each trial's log."""
+    return {n: name.removesuffix(" (deleted)") for n, name in procfs.descriptors().items() if n > 2}
 
 
 def _sort(target: str) -> str:
@@ -118,11 +116,7 @@ def _sort(target: str) -> str:
 
 def _cuda_driver_runs() -> bool:
     """It starts a thread, with a pipe and an event, even where no GPU is in view."""
-    for thread in os.listdir("/proc/self/task"):
-        with suppress(OSError), open(f"/proc/self/task/{thread}/comm", "rb") as name:
-            if name.read(4) == b"cuda":
-                return True
-    return False
+    return any(name.startswith("cuda") for name in procfs.threads().values())
 
 
 class Descriptors(Probe):
@@ -142,21 +136,19 @@ class Descriptors(Probe):
     def check(self, scope: Scope) -> Iterator[Finding]:
         now = _descriptors()
         opened = dict(now.items() - self._known.items())
-        if any(target.startswith("/dev/nvidia") for target in opened.values()) or (
+        if any(target.startswith(_GPU) for target in opened.values()) or (
             opened and not self._had_driver and _cuda_driver_runs()
         ):
             self._had_driver = True
             # The driver opens pipes, sockets and events along with its devices.
-            self._known.update(
-                (n, target) for n, target in opened.items() if _sort(target) != "file"
-            )
-            self._known.update((n, t) for n, t in opened.items() if t.startswith("/dev/nvidia"))
-        owned = any(found.where in ("child process", _PROCESS_GROUP) for found in scope.findings)
-        on_gpu = any(target.startswith("/dev/nvidia") for target in now.values())
+            self._known |= {n: t for n, t in opened.items() if t.startswith(_GPU) or t[0] != "/"}
+        owned = any(found.where in (_CHILD, _PROCESS_GROUP) for found in scope.findings)
+        on_gpu = any(target.startswith(_GPU) for target in now.values())
         for number, target in sorted(now.items() - self._known.items()):
             sort = _sort(target)
             if (
-                target.startswith(first_use.FILES)
+                scope.is_rank  # torch's store keeps its sockets, and a rank is never used again.
+                or target.startswith(first_use.FILES)
                 or number == _resource_tracker("_fd")
                 or (sort == "eventfd" and on_gpu)
                 or (sort != "file" and owned)

@@ -1,7 +1,8 @@
-"""Facets of objects that keep their state in C: tensors, arrays, generators, files."""
+"""Readers of objects that keep their state in C: tensors, arrays, generators, files."""
 
 from __future__ import annotations
 
+import ctypes
 import io
 import mmap
 from contextlib import suppress
@@ -11,17 +12,17 @@ import numpy as np
 import torch
 import xxhash
 
-from freshsweep.audit import raw
-from freshsweep.audit.contents import Block, array_block, storage_block, storages
-from freshsweep.audit.facets import Entries, Facet
+from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
+from freshsweep.audit.heap.readers import Entries, Reader
 from freshsweep.audit.names import is_a
 
 STATE = "<state>"
 """The key of a value that means nothing to a reader, except that it differs."""
 CONTENTS = "<contents>"
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
-class Native(Facet):
+class Native(Reader):
     polled = True
 
     def blocks(self, obj: Any) -> list[tuple[Block, torch.UntypedStorage | None]]:
@@ -106,21 +107,30 @@ class TorchGenerator(Native):
 
 
 class Struct(Native):
-    """The bytes of the object itself: an iterator's position, a generator's frame or seed."""
+    """The bytes of the object itself: an iterator's position, or a random generator's state."""
 
-    def __init__(self, size: int, skipped: tuple[int, ...]) -> None:
-        self._size = size
-        self._skipped = [at for at in skipped if 0 < at < size]
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
 
     def read(self, obj: Any) -> Entries:
-        state = bytearray(raw.window(id(obj), self._size))
-        for offset in (0, *self._skipped):  # The reference count, and lazily made lists.
-            state[offset : offset + raw.WORD] = bytes(raw.WORD)
-        return {STATE: bytes(state)}
+        state = bytearray(ctypes.string_at(id(obj), self._cls.__basicsize__))
+        for offset in (self._cls.__weakrefoffset__, self._cls.__dictoffset__):
+            if offset > 0:  # These are made lazily.
+                state[offset : offset + _POINTER] = bytes(_POINTER)
+        return {STATE: bytes(state[object.__basicsize__ :])}
 
 
-class Scripted(Facet):
+class Paused(Native):
+    """Where in its code a generator stands."""
+
+    def read(self, obj: Any) -> Entries:
+        return {STATE: obj.gi_frame and obj.gi_frame.f_lasti}
+
+
+class Scripted(Reader):
     """The tensors of a TorchScript module, which only C++ holds."""
+
+    fixed = True
 
     def read(self, obj: Any) -> Entries:
         return {
@@ -130,4 +140,4 @@ class Scripted(Facet):
 
 
 TENSOR, ARRAY, BUFFER, STREAM = Tensor(), Array(), Buffer(), Stream()
-TORCH_GENERATOR, SCRIPTED = TorchGenerator(), Scripted()
+GENERATOR, TORCH_GENERATOR, SCRIPTED = Paused(), TorchGenerator(), Scripted()

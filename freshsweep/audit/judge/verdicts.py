@@ -7,29 +7,23 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Callable
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import ref
 
-import numpy as np
 import torch
 
-from freshsweep.audit import facets, first_use, native, shapes
-from freshsweep.audit.facets import ABSENT, namespace
-from freshsweep.audit.holdings import Holding
-from freshsweep.audit.intent import Evidence, Vocabulary
+from freshsweep.audit import first_use
+from freshsweep.audit.heap import by_type, native, readers
+from freshsweep.audit.heap.holdings import Holding
+from freshsweep.audit.heap.owners import Vocabulary
+from freshsweep.audit.heap.place import USER, Change, Place
+from freshsweep.audit.heap.readers import ABSENT, VALUES, namespace, same
+from freshsweep.audit.judge.evidence import Evidence
 from freshsweep.audit.names import code_name, is_a
-from freshsweep.audit.place import USER, Change, Place
 from freshsweep.system import user_code
 
-_CODE = (*shapes.CALLABLES, type, ModuleType)
-_VALUES = (*facets.SCALARS, torch.dtype, torch.device, np.dtype)
+_CODE = (*by_type.CALLABLES, type, ModuleType)
 _OPEN_TO_ATTRIBUTES = (
     torch.nn.Module,
     torch.Tensor,
@@ -40,22 +34,6 @@ _OPEN_TO_ATTRIBUTES = (
     argparse.Namespace,
 )
 _SMALL_CACHE = 1 << 20
-
-
-def same(old: Any, new: Any, depth: int = 6) -> bool:
-    """Whether one could stand in for the other. Runs no `__eq__` of the user's."""
-    cls = type(old)
-    if old is new or cls is not type(new) or not depth:
-        return old is new
-    if cls is float:
-        return bool(old.hex() == new.hex())
-    if cls in _VALUES or cls in (MethodType, BuiltinFunctionType) or is_a(old, np.dtype):
-        return bool(old == new)
-    if cls in (list, tuple):
-        return len(old) == len(new) and all(map(same, old, new, [depth - 1] * len(old)))
-    if cls is dict:
-        return same(list(old.items()), list(new.items()), depth - 1)
-    return cls in (set, frozenset) and bool(old == new)
 
 
 def _is_dunder(key: object) -> bool:
@@ -77,11 +55,11 @@ def is_harmless(change: Change, weigh: Callable[[Change], Holding], words: Vocab
     place = change.place
     if same(change.old, change.new) or _is_self_patch(change):
         return True
-    if place.facet is facets.ATTRIBUTES and change.key == "__dict__":
+    if place.reader is readers.ATTRIBUTES and change.key == "__dict__":
         return True  # Its entries are compared one by one.
-    if place.facet is facets.NAMESPACE and _is_submodule(change):
+    if place.reader is readers.NAMESPACE and _is_submodule(change):
         return True
-    if place.facet is facets.SETTING:
+    if place.reader is readers.SETTING:
         return False
     if place.depth == USER:
         return _is_lazy_attribute(change)
@@ -95,20 +73,20 @@ def is_harmless(change: Change, weigh: Callable[[Change], Holding], words: Vocab
 def _is_lazy_attribute(change: Change) -> bool:
     """What Python or a library notes on an object of the user's when it is merely used."""
     place, key = change.place, change.key
-    if place.facet in (facets.NAMESPACE, facets.GLOBALS):
+    if place.reader in (readers.NAMESPACE, readers.GLOBALS):
         if change.old is not ABSENT or type(key) is not str:
             return type(key) is str and key in first_use.KEPT_BY_PYTHON
         is_method = is_a(place.obj, type) and is_a(change.new, _CODE)
         return key.startswith(first_use.GENERATED_NAMES) and not is_method
     if all(side is ABSENT or is_a(side, ref) for side in (change.old, change.new)):
         # pandas, for one, notes who has a view of its data.
-        return isinstance(place.facet, facets.Members) and not _is_directly_held(place)
-    if place.facet is native.STREAM:  # A reader such as ZipFile seeks before each read.
+        return isinstance(place.reader, readers.Members) and not _is_directly_held(place)
+    if place.reader is native.STREAM:  # A reader such as ZipFile seeks before each read.
         return place.parent is not None and place.parent.is_librarys_object and key == "tell()"
-    if place.facet is facets.REFERENTS and not hasattr(place.obj, "__next__"):
+    if place.reader is readers.REFERENTS and not hasattr(place.obj, "__next__"):
         is_extension = type(place.obj).__module__.partition(".")[0] not in sys.stdlib_module_names
         return is_extension and (change.old is ABSENT or change.old is None or change.new is ABSENT)
-    if not place.is_librarys_object or type(key) is not str or place.facet is facets.FUNCTION:
+    if not place.is_librarys_object or type(key) is not str or place.reader is readers.FUNCTION:
         return False
     if first_use.is_private_cache(key):
         return True
@@ -122,7 +100,7 @@ def _is_lazy_attribute(change: Change) -> bool:
 
 def _is_directly_held(place: Place) -> bool:
     return place.parent is None or (
-        place.parent.facet.named and not place.parent.is_librarys_object
+        place.parent.reader.named and not place.parent.is_librarys_object
     )
 
 
@@ -170,29 +148,29 @@ def _only_prints_differently(change: Change, words: Vocabulary) -> bool:
 
 def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Vocabulary) -> bool:
     """A library's state is dirty unless the change has the marks of a cache or a counter."""
-    place, old, new, anchor = change.place, change.old, change.new, change.anchor
-    if anchor in first_use.PLACES or code_name(new) in first_use.VALUES:
+    place, old, new, where = change.place, change.old, change.new, change.where
+    if where in first_use.PLACES or code_name(new) in first_use.VALUES:
         return True
     names = change.names
     name = names[-1] if names else ""
-    if anchor == "logging.getLogger().handlers" and type(new) is logging.StreamHandler:
+    if where == "logging.getLogger().handlers" and type(new) is logging.StreamHandler:
         # The first logging.warning() adds one.
         return old is ABSENT and words.used.isdisjoint(
             ("basicConfig", "StreamHandler", "dictConfig")
         )
-    if anchor.startswith("logging.getLogger"):
-        return name in ("parent", "_cache", "stream") or "torch.__trace" in anchor
-    if anchor in ("warnings.filters", "_warnings.filters"):
+    if where.startswith("logging.getLogger"):
+        return name in ("parent", "_cache", "stream") or "torch.__trace" in where
+    if where in ("warnings.filters", "_warnings.filters"):
         return _only_prints_differently(change, words)
-    if _is_dunder(name) and (type(new) in _VALUES or (old is ABSENT and not is_a(new, _CODE))):
+    if _is_dunder(name) and (type(new) in VALUES or (old is ABSENT and not is_a(new, _CODE))):
         return True
     holding = weigh(change)
     if holding.users is not None or holding.data.total() > _SMALL_CACHE:
         return False
-    assigned = place.facet.named and name in words.assigned
-    if is_a(old, _CODE) or (place.facet is facets.NAMESPACE and old is ABSENT and callable(new)):
-        return place.facet.named and not assigned and _is_own_patch(change)
-    if place.facet is facets.NAMESPACE and assigned:
+    assigned = place.reader.named and name in words.assigned
+    if is_a(old, _CODE) or (place.reader is readers.NAMESPACE and old is ABSENT and callable(new)):
+        return place.reader.named and not assigned and _is_own_patch(change)
+    if place.reader is readers.NAMESPACE and assigned:
         return False
     if any(map(first_use.is_cache, names)) and type(old) not in (bool, int):
         return True
@@ -201,15 +179,19 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
     has_risen = type(old) in (int, float) and type(new) is type(old) and new > old
     if has_risen and any(map(first_use.is_counter, names)):
         return True
-    if place.facet in (facets.THREAD_LOCAL, facets.VARIABLE) and _is_unset(old) and _is_unset(new):
+    if (
+        place.reader in (readers.THREAD_LOCAL, readers.VARIABLE)
+        and _is_unset(old)
+        and _is_unset(new)
+    ):
         return True
-    is_lazy_import = place.facet is facets.NAMESPACE and is_a(new, ModuleType) and name[:1] == "_"
+    is_lazy_import = place.reader is readers.NAMESPACE and is_a(new, ModuleType) and name[:1] == "_"
     if type(old) is int and old == 0 and first_use.is_once(name):
         return True
     if _is_unset(old) and (is_lazy_import or (first_use.is_once(name) and not holding.tensors)):
         return True
     evidence = Evidence(change, words)
-    if place.bookkeeping or anchor in first_use.SIDE_EFFECTS:
+    if place.bookkeeping or where in first_use.SIDE_EFFECTS:
         return not (evidence.asked_for or (place.bookkeeping and evidence.is_setting))
     if not _is_unset(old) or holding.tensors:
         return False
@@ -217,9 +199,9 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
         return False
     if evidence.asked_for or evidence.is_purpose_of_a_call:
         return False
-    if any(map(first_use.is_shared, names)) and not (place.facet.named and type(new) in _VALUES):
+    if any(map(first_use.is_shared, names)) and not (place.reader.named and type(new) in VALUES):
         return False
-    if not place.facet.named:
+    if not place.reader.named:
         return True
     is_public = is_a(place.obj, ModuleType) and not name.startswith("_")
     return evidence.is_lazily_made or not (is_public or evidence.is_setting)

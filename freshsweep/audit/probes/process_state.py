@@ -62,7 +62,7 @@ class Environment(SettingsProbe):
         return f"The trial {verb} {where}."
 
 
-class Signals(SettingsProbe):
+class SignalState(SettingsProbe):
     kind = "process-state"
     advice = "Put the earlier one back in a finally block."
     imports_may_change = True
@@ -164,8 +164,3 @@ class Numerics(SettingsProbe):
         if get_config := getattr(sys.modules.get("sklearn._config"), "get_config", None):
             state["sklearn.set_config"] = _plain(get_config())
         return state
-
-    def describe(self, where: str, old: Any, new: Any) -> str:
-        old = old or self._imported.get(where) or {}
-        names = [name for name, value in (new or {}).items() if value != old.get(name)]
-        return f"The trial left {where} changed ({', '.join(names)})."

@@ -13,6 +13,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, register_optimiz
 
 from freshsweep.measure.profile import Precision, Profiler
 from freshsweep.model.record import Finding, Memory, Profile
+from freshsweep.system.doubts import Doubts
 
 HOST = Memory(host_start_bytes=1_000_000, host_peak_bytes=3_000_000)
 ELEMENTS = 2 * (16 * 16 + 16)
@@ -22,7 +23,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def profiled(
     work: Callable[[], object], precision: Precision | None = None, memory: Memory = HOST
 ) -> tuple[Profile, list[Finding]]:
-    profiler = Profiler(precision)
+    profiler = Profiler(precision, Doubts())
     profiler.start()
     try:
         work()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import sys
-import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,10 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from freshsweep.audit import facets, shapes
-from freshsweep.audit.contents import Block, array_block, storage_block, storages
-from freshsweep.audit.graph import Graph
-from freshsweep.audit.names import class_name, is_a, plural
+from freshsweep.audit.heap import by_type, readers
+from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
+from freshsweep.audit.heap.graph import Graph
+from freshsweep.audit.names import class_name, is_a, module_of, plural
 from freshsweep.audit.probe import Scope
 from freshsweep.model.units import format_bytes
 
@@ -68,7 +67,7 @@ def _is_graph_node(obj: object) -> bool:
     return hasattr(type(obj), "next_functions")
 
 
-def _hidden_parts(obj: Any) -> Iterator[tuple[str, Any]]:
+def _hidden_parts(obj: Any, may_unpack: bool) -> Iterator[tuple[str, Any]]:
     """References that the garbage collector is not told of."""
     if is_a(obj, torch.Tensor):
         if obj.is_leaf or obj.retains_grad:
@@ -83,10 +82,10 @@ def _hidden_parts(obj: Any) -> Iterator[tuple[str, Any]]:
         yield ".variable", getattr(obj, "variable", None)
         for name in [name for name in dir(type(obj)) if name.startswith("_raw_saved_")]:
             with suppress(RuntimeError, AttributeError):  # Freed by a backward pass.
-                saved = getattr(obj, name)
+                # Its `data` runs no unpack hook, which under checkpointing would recompute.
+                saved = getattr(obj, name.removeprefix("_raw") if may_unpack else name)
                 for one in saved if type(saved) is tuple else (saved,):
-                    # Its `data` runs no unpack hook, which under checkpointing would recompute.
-                    yield f".{name.removeprefix('_raw')}", one.data
+                    yield f".{name.removeprefix('_raw')}", one if may_unpack else one.data
 
 
 def step(parent: Any, child: object) -> str:
@@ -108,11 +107,11 @@ def step(parent: Any, child: object) -> str:
     for label, value in found:
         if value is child:
             return label
-    for facet in () if is_a(parent, type) else shapes.facets_of(type(parent)):
-        if not facet.polled or isinstance(facet, facets.Members):
-            for key, value in facet.items(facet.read(parent)):
+    for reader in () if is_a(parent, type) else by_type.readers_of(type(parent)):
+        if not reader.polled or isinstance(reader, readers.Members):
+            for key, value in reader.items(reader.read(parent)):
                 if value is child:
-                    return facet.step(key)
+                    return reader.step(key)
     return ".keys()" if is_a(parent, dict) else ""
 
 
@@ -123,6 +122,10 @@ class Weigher:
         self._graph = graph
         self._young = None if young is None else set(map(id, young))
         self._scope = scope
+        # torch 2.7 shows what a graph has saved only by unpacking it.
+        self._may_unpack = not hasattr(torch._C._autograd.SavedTensor, "data") and (
+            young is not None and "torch.utils.checkpoint" not in map(module_of, map(type, young))
+        )
         self.seen: dict[int, object] = {}
         """Objects that a finding has accounted for. None is counted twice."""
         self.blocks: set[Block] = set()
@@ -143,7 +146,7 @@ class Weigher:
         queue: deque[tuple[Any, Any, str | None]] = deque((start, None, "") for start in starts)
         most = _MOST_OBJECTS[self._scope.exact]
         while queue and len(trail) < most:
-            if len(trail) > _ALWAYS and time.monotonic() > self._scope.deadline:
+            if len(trail) > _ALWAYS and self._scope.is_late:
                 break
             obj, parent, label = entry = queue.popleft()
             if obj is None or id(obj) in trail:
@@ -158,8 +161,10 @@ class Weigher:
             trail[id(obj)] = entry
             if size := self._count(obj, holding, blocks):
                 largest = max(largest, (size, id(obj)), key=lambda pair: pair[0])
-            if type(obj) not in facets.SCALARS:
-                queue.extend((part, obj, name) for name, part in _hidden_parts(obj))
+            if type(obj) not in readers.SCALARS:
+                queue.extend(
+                    (part, obj, name) for name, part in _hidden_parts(obj, self._may_unpack)
+                )
                 queue.extend((part, obj, None) for part in gc.get_referents(obj)[:most])
         holding.partial = bool(queue)
         if claim:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +12,20 @@ import numpy as np
 import torch
 import xxhash
 
-from freshsweep.audit import raw
 from freshsweep.audit.names import is_a
 from freshsweep.audit.probe import Scope
+from freshsweep.system import procfs
 
 _CHUNK = 256 << 10
 _GPU_CHUNK = 4 << 20
 _SAMPLED_BYTES = 4 << 20  # All that is read of one piece of data, when the worker exits anyway.
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_PAGE = procfs.PAGE_BYTES
 _PRESENT, _FILE, _EXCLUSIVE = 1 << 63, 1 << 61, 1 << 56
 _STATUS = np.uint64(_PRESENT | _FILE | _EXCLUSIVE)
+_READ_ONLY = 0x100
+_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,6 @@ class Block:
     device: str
     address: int
     size: int
-
-
-@contextmanager
-def plain_torch() -> Iterator[None]:
-    """Keeps tensor subclasses, and the modes that a trial left on, out of the audit."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
 
 
 def storages(tensor: torch.Tensor) -> Iterator[torch.UntypedStorage]:
@@ -77,8 +74,7 @@ def array_block(array: Any) -> Block:
 
 def _page_status(address: int, size: int) -> Any:
     first, last = address // _PAGE, (address + size - 1) // _PAGE
-    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
-        entries = os.pread(pagemap.fileno(), (last - first + 1) * 8, first * 8)
+    entries = procfs.page_entries(first, last - first + 1)
     if len(entries) != (last - first + 1) * 8:
         raise OSError("The page map is incomplete.")
     return np.frombuffer(entries, np.uint64) & _STATUS
@@ -125,7 +121,7 @@ class Contents:
         start = chunk * self._step
         size = min(self._step, self._block.size - start)
         if self._storage is None:
-            return raw.digest(self._block.address + start, size)
+            return xxhash.xxh3_64_intdigest(_view(self._block.address + start, size, _READ_ONLY))
         view = torch.empty(0, dtype=torch.uint8, device=self._storage.device)
         return xxhash.xxh3_64_intdigest(
             view.set_(self._storage, start, (size,), (1,)).cpu().numpy().data
@@ -138,7 +134,7 @@ class Contents:
         if scope.exact and forked and len(chunks) > 4 and not scope.has_children:
             chunks = written_chunks(self._block)
         for chunk in filter(self._hashes.__contains__, chunks):
-            scope.require()
+            scope.require_time()
             if self._hash(chunk) != self._hashes[chunk]:
                 return True
         return False

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from freshsweep.audit import first_use
-from freshsweep.audit.graph import Graph
-from freshsweep.audit.holdings import Weigher
+from freshsweep.audit.heap.graph import Graph
+from freshsweep.audit.heap.holdings import Weigher
 from freshsweep.audit.names import code_name, is_a, module_of, show
 from freshsweep.audit.probe import Scope
 from freshsweep.model.record import Finding
@@ -26,7 +26,7 @@ _MOST_SEARCHES = 3
 _LONGEST_WAY = 12
 
 
-class Elders:
+class OldObjects:
     """The objects that were there at the baseline. The collector lists no frozen ones."""
 
     def __init__(self) -> None:
@@ -135,7 +135,7 @@ def orphans(young: list[Any], weigher: Weigher, graph: Graph, scope: Scope) -> I
             continue
         if type(obj) is FunctionType and not graph.owners.made(obj):
             continue
-        scope.require()
+        scope.require_time()
         if weigher.weigh([obj], claim=False).data.total() < _SMALL:
             continue
         holder = _holder(obj, young, weigher)

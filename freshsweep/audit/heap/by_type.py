@@ -1,4 +1,4 @@
-"""Which facets the instances of a class have."""
+"""Which readers the instances of a class have."""
 
 from __future__ import annotations
 
@@ -19,16 +19,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from freshsweep.audit import facets, native
-from freshsweep.audit.facets import Facet, namespace
+from freshsweep.audit.heap import native, readers
+from freshsweep.audit.heap.readers import Reader, namespace
 from freshsweep.audit.names import module_of
 
 IMMUTABLE_TYPE = 1 << 8
 _HAS_GC = 1 << 14
-_GENERATOR_SIZE = 144  # Up to its frame's place in the code, which 3.12's basic size leaves out.
 
 _STATELESS = (
-    *facets.SCALARS,
+    *readers.SCALARS,
     types.CodeType,
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
@@ -75,23 +74,13 @@ CALLABLES = (
 CODE = (types.FunctionType, *_HOLDERS, *_STATELESS)
 """In a library, these are compared by identity and not looked into."""
 
-FROZEN_REFERENTS = facets.Referents()
-"""Walked through, but never read again: what these objects hold is fixed when they are made."""
-FROZEN_REFERENTS.polled = False
-
-
-@functools.cache
-def _struct(cls: type) -> Facet:
-    size = max(cls.__basicsize__, _GENERATOR_SIZE if cls is types.GeneratorType else 0)
-    return native.Struct(size, (cls.__weakrefoffset__, cls.__dictoffset__))
-
 
 def _is_python_class(cls: type) -> bool:
     own = namespace(cls) if not cls.__flags__ & IMMUTABLE_TYPE else {}
     return bool(own) and ("__slots__" in own or cls.__dictoffset__ < 0 or "__dict__" in own)
 
 
-def _native_facets(cls: type) -> list[Facet]:
+def _native_readers(cls: type) -> list[Reader]:
     if issubclass(cls, torch.Tensor):
         return [native.TENSOR]
     if issubclass(cls, torch.jit.ScriptModule):
@@ -104,28 +93,30 @@ def _native_facets(cls: type) -> list[Facet]:
         return [native.TORCH_GENERATOR]
     if io.IOBase.__base__ in cls.__mro__:
         return [native.STREAM]
+    if cls is types.GeneratorType:
+        return [native.GENERATOR, readers.REFERENTS]
     if issubclass(cls, _HOLDERS):
-        return [FROZEN_REFERENTS]
+        return [readers.FIXED_REFERENTS]
     base = next(base for base in cls.__mro__ if not _is_python_class(base))
-    found: list[Facet] = []
+    found: list[Reader] = []
     if base is not object and base.__flags__ & _HAS_GC and base is not types.SimpleNamespace:
-        found.append(facets.REFERENTS)
+        found.append(readers.REFERENTS)
     if hasattr(base, "__next__") or issubclass(base, _STRUCTS) or module_of(base) == "_queue":
-        found.append(_struct(base))
+        found.append(native.Struct(base))
     return found
 
 
-def facets_of(cls: type) -> tuple[Facet, ...]:
+def readers_of(cls: type) -> tuple[Reader, ...]:
     """Not for modules, classes and functions, which the graph knows by themselves."""
     if issubclass(cls, _STATELESS):
         return ()
     if cls is ContextVar:
-        return (facets.VARIABLE,)
+        return (readers.VARIABLE,)
     if issubclass(cls, _thread._local):
-        return (facets.THREAD_LOCAL,)
-    found: list[Facet] = []
+        return (readers.THREAD_LOCAL,)
+    found: list[Reader] = []
     if cls.__dictoffset__:
-        found.append(facets.ATTRIBUTES)
+        found.append(readers.ATTRIBUTES)
     members: dict[str, Any] = {
         name: member
         for base in cls.__mro__
@@ -134,10 +125,10 @@ def facets_of(cls: type) -> tuple[Facet, ...]:
         if type(member) is types.MemberDescriptorType
     }
     if members:
-        found.append(facets.Slots(members, cls.__basicsize__))
+        found.append(readers.Slots(members))
     if issubclass(cls, dict):
-        return (facets.ITEMS, *found)
-    for base, facet in facets.MEMBERS.items():
+        return (readers.ITEMS, *found)
+    for base, reader in readers.MEMBERS.items():
         if issubclass(cls, base):
-            return (facet, *found)
-    return (*found, *_native_facets(cls))
+            return (reader, *found)
+    return (*found, *_native_readers(cls))

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import torch
 
-from freshsweep.audit.graph import Graph
+from freshsweep.audit.heap.graph import Graph
 
 _PATIENCE_S = 20
 
 
-def changed_by_a_fork(graph: Graph) -> frozenset[str]:
+def paths(graph: Graph) -> frozenset[str]:
     """The paths of these changes. Finding them once spares every worker a comparison."""
     if threading.active_count() > 1 or torch.cuda.is_initialized():
         return frozenset()  # This process can't be a template.
@@ -24,9 +24,9 @@ def changed_by_a_fork(graph: Graph) -> frozenset[str]:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_PATIENCE_S)
-            paths = [change.path for place in graph.suspects(True) for change in place.changes()]
+            found = [change.path for place in graph.suspects(True) for change in place.changes()]
             with open(writer, "w") as pipe:
-                json.dump(paths, pipe)
+                json.dump(found, pipe)
         finally:
             os._exit(0)
     os.close(writer)

@@ -1,4 +1,4 @@
-"""The ways in which an object keeps state. Each can be read, compared and named in a path."""
+"""One reader for each way in which an object keeps state. Their comparisons define a change."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ import copy
 import ctypes
 import gc
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from operator import is_
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
-from freshsweep.audit import raw
+import numpy as np
+import torch
+
 from freshsweep.audit.names import is_a, subscript
 
 Entries = dict[Any, Any]
@@ -19,12 +23,9 @@ Difference = tuple[Any, Any, Any]
 """A key, its old value and its new one."""
 
 
-class _Absent:
-    pass
-
-
-ABSENT = _Absent()
+ABSENT = object()
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range)
+VALUES = (*SCALARS, torch.dtype, torch.device, np.dtype)
 
 _class_dict = type.__dict__["__dict__"].__get__
 _generic_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
@@ -43,17 +44,36 @@ def namespace(obj: object) -> dict[Any, Any]:
     return found
 
 
-class Facet:
+def same(old: Any, new: Any, depth: int = 6) -> bool:
+    """Whether one could stand in for the other. Runs no `__eq__` of the user's."""
+    cls = type(old)
+    if old is new or cls is not type(new) or not depth:
+        return old is new
+    if cls is float:
+        return bool(old.hex() == new.hex())
+    if cls in VALUES or cls in (MethodType, BuiltinFunctionType) or is_a(old, np.dtype):
+        return bool(old == new)
+    if cls in (list, tuple):
+        return len(old) == len(new) and all(map(same, old, new, [depth - 1] * len(old)))
+    if cls is dict:
+        return same(list(old.items()), list(new.items()), depth - 1)
+    return cls in (set, frozenset) and bool(old == new)
+
+
+def _identical(old: Collection[Any], new: Collection[Any]) -> bool:
+    return len(old) == len(new) and all(map(is_, old, new))
+
+
+class Reader:
     named = False
     """Whether its keys are names that a programmer wrote, rather than data."""
     polled = False
-    """Whether it has to be read at every audit, since no watched word shows a change."""
+    """Whether it has to be read at every audit, since `raw` can't rule a change out."""
+    fixed = False
+    """Whether it is only walked through, and never read again."""
 
     def read(self, obj: Any) -> Any:
         raise NotImplementedError
-
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        """Gives it the words of memory that change when this facet does."""
 
     def items(self, reading: Any) -> Iterable[tuple[Any, Any]]:
         return reading.items()  # type: ignore[no-any-return]
@@ -61,16 +81,14 @@ class Facet:
     def step(self, key: Any) -> str:
         return f".{key}" if type(key) is str else ""
 
-    def current(self, obj: Any) -> Any:
-        """A reading that needn't outlast the comparison."""
-        return self.read(obj)
-
     def differences(self, before: Any, obj: Any) -> Iterator[Difference]:
-        now = self.current(obj)
-        for key in raw.differing_keys(before, now):
-            old, new = before.get(key, ABSENT), dict.get(now, key, ABSENT)
-            if old is not new:
+        now = self.read(obj)
+        if _identical(before.values(), now.values()) and _identical(before, now):
+            return
+        for key, new in now.items():
+            if (old := before.get(key, ABSENT)) is not new:
                 yield key, old, new
+        yield from ((key, old, ABSENT) for key, old in before.items() if key not in now)
 
     def amended(self, before: Any, accepted: list[Difference]) -> Any:
         """The reading, with these differences taken into it."""
@@ -82,7 +100,7 @@ class Facet:
         return before
 
 
-class Namespace(Facet):
+class Namespace(Reader):
     """The attributes of a module or a class."""
 
     named = True
@@ -93,9 +111,6 @@ class Namespace(Facet):
     def read(self, obj: Any) -> Entries:
         table = self.current(obj)
         return table.copy() if type(table) is dict else dict(dict.items(table))
-
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        watch.put(owner, (id(self.current(obj)) + raw.DICT_VERSION,))
 
 
 class Globals(Namespace):
@@ -110,7 +125,7 @@ class ThreadLocal(Namespace):
         return _thread._local.__getattribute__(obj, "__dict__")  # type: ignore[no-any-return]
 
 
-class Attributes(Facet):
+class Attributes(Reader):
     """An instance's attributes. Its class and its whole dict can be replaced, too."""
 
     named = True
@@ -119,17 +134,12 @@ class Attributes(Facet):
         table = namespace(obj)
         return {**dict(dict.items(table)), "__class__": type(obj), "__dict__": table}
 
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        version = id(namespace(obj)) + raw.DICT_VERSION
-        watch.put(owner, (version, id(obj) + raw.TYPE, raw.dict_slot(obj)))
 
-
-class Slots(Facet):
+class Slots(Reader):
     named = True
 
-    def __init__(self, members: dict[str, Any], size: int) -> None:
+    def __init__(self, members: dict[str, Any]) -> None:
         self._members = members
-        self._size = size
 
     def read(self, obj: Any) -> Entries:
         found = {}
@@ -138,11 +148,8 @@ class Slots(Facet):
                 found[name] = member.__get__(obj)
         return found
 
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        watch.put(owner, range(id(obj) + 2 * raw.WORD, id(obj) + self._size, raw.WORD))
 
-
-class Function(Facet):
+class Function(Reader):
     """Its code, its default arguments and the variables of its closure."""
 
     named = True
@@ -158,23 +165,12 @@ class Function(Facet):
                 found[f"<closure {name}>"] = cell.cell_contents
         return found
 
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        cells = [id(cell) + 2 * raw.WORD for cell in obj.__closure__ or ()]
-        watch.put(owner, [id(obj) + offset for offset in raw.FUNCTION_PARTS] + cells)
 
-
-class Items(Facet):
+class Items(Reader):
     def read(self, obj: Any) -> Entries:
         if type(obj) is dict:
             return obj.copy()
         return dict(OrderedDict.items(obj) if is_a(obj, OrderedDict) else dict.items(obj))
-
-    def current(self, obj: Any) -> Any:
-        return obj
-
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        order = [id(obj) + raw.ORDERED_DICT_STATE] if is_a(obj, OrderedDict) else []
-        watch.put(owner, [id(obj) + raw.DICT_VERSION, *order])
 
     def step(self, key: Any) -> str:
         return subscript(key)
@@ -184,7 +180,7 @@ ORDER = "<order>"
 """The key of a difference that leaves the same members in another order."""
 
 
-class Members(Facet):
+class Members(Reader):
     """What a list, a tuple, a deque or a set holds. A member's key is its position."""
 
     def __init__(self, base: type[Any]) -> None:
@@ -198,25 +194,14 @@ class Members(Facet):
     def items(self, reading: Any) -> Iterable[tuple[Any, Any]]:
         return enumerate(reading)
 
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        if self._base is list:
-            watch.put(owner, (id(obj) + raw.LENGTH, id(obj) + raw.LIST_ITEMS))
-            watch.put_body(owner, raw.word(id(obj) + raw.LIST_ITEMS), list.__len__(obj))
-        elif self._base is set:
-            header = [id(obj) + offset for offset in raw.SET_HEADER]
-            watch.put(owner, header)
-            watch.put_body(owner, raw.word(header[3]), 2 * (raw.word(header[2]) + 1))
-        elif self._base is deque:
-            watch.put(owner, (id(obj) + raw.LENGTH,))
-
     def step(self, key: Any) -> str:
         return "" if key is ORDER else subscript(key) if self._ordered else "{...}"
 
     def differences(self, before: Any, obj: Any) -> Iterator[Difference]:
         now = self.read(obj)
-        old_ids, new_ids = list(map(id, before)), list(map(id, now))
-        if old_ids == new_ids:
+        if _identical(before, now):
             return
+        old_ids, new_ids = list(map(id, before)), list(map(id, now))
         if self._ordered and len(before) == len(now):
             if sorted(old_ids) == sorted(new_ids):
                 yield ORDER, before, now
@@ -243,7 +228,7 @@ class Members(Facet):
         return members
 
 
-class Variable(Facet):
+class Variable(Reader):
     """A context variable. The graph reads it whenever the thread's context holds it."""
 
     named = True
@@ -255,7 +240,7 @@ class Variable(Facet):
             return {}
 
 
-class Setting(Facet):
+class Setting(Reader):
     """An entry of one of torch's config modules, such as torch._dynamo.config."""
 
     def read(self, obj: Any) -> Entries:
@@ -266,16 +251,16 @@ class Setting(Facet):
             value = obj.default
         return {None: copy.copy(value) if type(value) in (list, set, dict) else value}
 
-    def watch(self, obj: Any, watch: raw.Watch, owner: int) -> None:
-        watch.put(owner, (id(namespace(obj)) + raw.DICT_VERSION,))
+    def differences(self, before: Any, obj: Any) -> Iterator[Difference]:
+        return (one for one in super().differences(before, obj) if not same(*one[1:]))
 
 
 class Referents(Members):
     """What an object written in C holds, as far as it tells the garbage collector."""
 
-    def __init__(self) -> None:
+    def __init__(self, fixed: bool) -> None:
         super().__init__(frozenset)
-        self.polled = True
+        self.polled, self.fixed = not fixed, fixed
 
     def read(self, obj: Any) -> Any:
         own = namespace(obj) if type(obj).__dictoffset__ else None
@@ -287,5 +272,5 @@ class Referents(Members):
 
 NAMESPACE, GLOBALS, THREAD_LOCAL, ATTRIBUTES = Namespace(), Globals(), ThreadLocal(), Attributes()
 FUNCTION, ITEMS, VARIABLE, SETTING = Function(), Items(), Variable(), Setting()
-REFERENTS = Referents()
+REFERENTS, FIXED_REFERENTS = Referents(fixed=False), Referents(fixed=True)
 MEMBERS = {base: Members(base) for base in (list, tuple, set, frozenset, deque)}

@@ -8,6 +8,7 @@ from torch import nn
 
 from freshsweep.measure.profile import Profiler
 from freshsweep.model.record import Memory
+from freshsweep.system.doubts import Doubts
 
 ELEMENTS = 3 * (8 * 8 + 8)
 
@@ -66,7 +67,7 @@ def test_compilation_is_unchanged(how: str) -> None:
     graphs.clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        profiler = Profiler("bf16")
+        profiler = Profiler("bf16", Doubts())
         profiler.start()
         try:
             loss = train(how, backend)
@@ -81,7 +82,7 @@ def test_compilation_is_unchanged(how: str) -> None:
 @pytest.mark.gpu
 def test_inductor_on_a_gpu() -> None:
     expected = train("module", "inductor", "cuda")
-    profiler = Profiler(None)
+    profiler = Profiler(None, Doubts())
     profiler.start()
     try:
         loss = train("module", "inductor", "cuda")

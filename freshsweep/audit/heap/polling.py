@@ -1,4 +1,4 @@
-"""The places that no watched word speaks for, which have to be read at every audit."""
+"""The places whose state lies in C, and which have to be read at every audit."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from freshsweep.audit import native
-from freshsweep.audit.contents import Block, Contents
-from freshsweep.audit.place import Change, Place
+from freshsweep.audit.heap import native
+from freshsweep.audit.heap.contents import Block, Contents
+from freshsweep.audit.heap.place import Change, Place
 from freshsweep.audit.probe import Scope
 
 # What is read when the worker exits anyway.
@@ -24,17 +24,17 @@ class Polling:
         self._by_global: dict[str, list[Place]] = {}
 
     def add(self, place: Place) -> None:
-        self._by_global.setdefault(Change(place, None, None, None).anchor, []).append(place)
-        if isinstance(place.facet, native.Native):
+        self._by_global.setdefault(Change(place, None, None, None).where, []).append(place)
+        if isinstance(place.reader, native.Native):
             place.blocks = []
-            for block, storage in place.facet.blocks(place.obj):
+            for block, storage in place.reader.blocks(place.obj):
                 place.blocks.append(block)
                 if self.blocks.get(block) is None:
                     self.blocks[block] = Contents(block, storage, self._whole)
 
-    def note(self, obj: Any, facet: native.Native) -> None:
+    def note(self, obj: Any, reader: native.Native) -> None:
         """Records a library's own tensor or array as old, without watching it."""
-        for block, _ in facet.blocks(obj):
+        for block, _ in reader.blocks(obj):
             self.blocks.setdefault(block, None)
 
     def _places(self, exact: bool) -> Iterator[Place]:
@@ -44,15 +44,15 @@ class Polling:
         turns = itertools.chain.from_iterable(itertools.zip_longest(*self._by_global.values()))
         return itertools.islice(filter(None, turns), _QUICK_PLACES)
 
-    def changes(self, scope: Scope) -> Iterator[tuple[Place, list[Change]]]:
+    def changes(self, scope: Scope) -> Iterator[list[Change]]:
         compared: set[Block] = set()
         read = 0
         for place in self._places(scope.exact):
-            scope.require()
+            scope.require_time()
             changes = place.changes()
-            if isinstance(place.facet, native.Native) and place.blocks is not None:
+            if isinstance(place.reader, native.Native) and place.blocks is not None:
                 # Old addresses are read only once the object is known to have them still.
-                differs = [block for block, _ in place.facet.blocks(place.obj)] != place.blocks
+                differs = [block for block, _ in place.reader.blocks(place.obj)] != place.blocks
                 for block in place.blocks:
                     contents = self.blocks[block]
                     if differs or contents is None or block in compared:
@@ -63,5 +63,4 @@ class Polling:
                         differs = contents.changed(scope)
                 if differs:
                     changes.append(Change(place, native.CONTENTS, 0, 1))
-            if changes:
-                yield place, changes
+            yield changes

@@ -1,0 +1,1 @@
+"""Which of Python's objects changed, and what the new ones hold."""

@@ -1,0 +1,1 @@
+"""Whether a change matters, and how a finding says it."""

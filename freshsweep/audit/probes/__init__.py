@@ -1,0 +1,1 @@
+"""One probe for each kind of state that a trial can leave behind."""
