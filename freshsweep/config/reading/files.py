@@ -38,7 +38,7 @@ def read_file(path: Path) -> dict[str, Any]:
     except Mistake as mistake:
         for number, line in enumerate(text.split("\n"), 1):
             if pasted := [name for mark, name in _PASTED.items() if mark in line]:
-                raise Mistake(f"{mistake}. Line {number} holds {pasted[0]}") from None
+                raise Mistake(f"line {number} holds {pasted[0]}; {mistake}") from None
         raise
     if tree in ({}, Bare("")):
         raise Mistake("the file is empty; it needs at least an objective or a command")

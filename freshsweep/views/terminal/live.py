@@ -28,7 +28,7 @@ from freshsweep.views.text import (
 if TYPE_CHECKING:
     import rich.progress
 
-REDRAW_S = 0.1
+REDRAW_S = 0.2
 EXIT_PATIENCE_S = 2.0
 
 _FRAME = re.compile(r'File ".*", line \d+')
