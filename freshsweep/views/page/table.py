@@ -26,14 +26,14 @@ Cell = tuple[str, float | str | None]
 ABSENT: Cell = ("", None)
 
 
-class TrialTable(TypedDict):
+class SortableTable(TypedDict):
     columns: list[str]
     rows: list[list[Cell]]
     """Each begins with the trial's number and its outcome."""
     best: list[int]
 
 
-def of(sweep: Sweep) -> TrialTable:
+def of(sweep: Sweep) -> SortableTable:
     records = sweep.records
     names = list(dict.fromkeys(name for record in records for name in record.params))
     shown = [
@@ -57,7 +57,7 @@ def of(sweep: Sweep) -> TrialTable:
             _remarks(record),
         ]
 
-    return TrialTable(
+    return SortableTable(
         columns=[
             *("trial", "outcome"),
             *(objective_name(sweep, index) for index in objectives),
