@@ -58,6 +58,9 @@ PIP_newest := --upgrade $(patsubst %,'%',$(filter-out torch>%,$(RANGES)))
 TEST_TOOLS := $(shell grep -E '^pytest(-timeout)?==' requirements-dev.txt)
 
 SHORT_SET := tests/audit/test_audit.py \
+	tests/audit/test_raw.py \
+	tests/system/test_torch_switches.py \
+	tests/workers/forked/test_exiting.py \
 	tests/storage/test_optuna_contract.py \
 	tests/storage/test_storage.py::test_a_study_of_format_1_opens_whole \
 	tests/storage/test_storage.py::test_a_study_of_format_1_resumes_and_changes_are_said \

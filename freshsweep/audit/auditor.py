@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import pkgutil
+import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, ExitStack
+from importlib.machinery import ModuleSpec
+from typing import TYPE_CHECKING, Any
 
-from freshsweep.audit.imports import ImportHook
-from freshsweep.audit.probe import Effort, OutOfTime, Probe, Scope
-from freshsweep.model.record import Finding
+from freshsweep.audit.probe import Audit, Effort, OutOfTime, Probe
 from freshsweep.system.doubts import Doubts
+from freshsweep.system.user_code import is_user_file
 
 if TYPE_CHECKING:
     from freshsweep.audit.probes.objects import Objects
@@ -21,23 +21,11 @@ if TYPE_CHECKING:
 # By name, since one that cannot even be imported must not stop the others.
 _PROBES = {
     "torch_state": ("Autocast", "TorchFlags", "CudaSelection", "InteropThreads", "CompiledCode"),
-    "process_state": ("Environment", "SignalState", "Kernel", "Interpreter", "Numerics"),
+    "process_state": ("Environment", "SignalState", "Kernel", "Interpreter"),
     "resources": ("Threads", "Children", "ProcessGroups", "Descriptors"),
     "objects": ("Objects",),
     "growth": ("GpuGrowth", "HostGrowth"),
 }
-
-
-@dataclass(frozen=True)
-class Audit:
-    findings: list[Finding]
-    doubts: list[str]
-    """Why the audit can't vouch for the worker, whatever it found."""
-    out_of_time: bool
-
-    @property
-    def clean(self) -> bool:
-        return not (self.findings or self.doubts or self.out_of_time)
 
 
 def _failure_of(probe: str, doubts: Doubts) -> AbstractContextManager[None]:
@@ -45,14 +33,18 @@ def _failure_of(probe: str, doubts: Doubts) -> AbstractContextManager[None]:
 
 
 class Auditor:
-    """Takes the baseline when it is made. A process has one at a time."""
+    """Takes the baseline when it is made. A process has only one."""
 
     def __init__(self, objective: object, effort: Effort) -> None:
         self._probes: list[Probe] = []
         self._objects: Objects | None = None
         self._doubts = Doubts()
         self._import_s = 0.0  # A new worker would spend it again.
-        self._hook = ImportHook(self._library_import, self._users_import, self._is_users)
+        self._watching: int | None = None
+        """The process whose imports join the baseline: not a child that a trial forks."""
+        # A finder would see the loading of a module begin, but not end.
+        machinery: Any = sys.modules["_frozen_importlib"]
+        self._load, machinery._load_unlocked = machinery._load_unlocked, self._load_watched
         classes = []  # All are imported first: no import must follow the baseline of objects.
         for module, names in _PROBES.items():
             for name in names:
@@ -65,11 +57,11 @@ class Auditor:
                 else:
                     probe = cls()
                 self._probes.append(probe)
-        self._hook.pid = os.getpid()
+        self._watching = os.getpid()
 
     def after_fork(self) -> None:
         """Takes the worker's own setup into the baseline."""
-        self._hook.pid = os.getpid()
+        self._watching = os.getpid()
         for probe in self._probes:
             with _failure_of(type(probe).__name__, self._doubts):
                 probe.after_fork()
@@ -77,36 +69,38 @@ class Auditor:
     def audit(self, budget_s: float, *, will_reuse: bool, is_rank: bool = False) -> Audit:
         """Call `meter.release_caches` first. Only a baseline of `Effort.VOUCH` allows reuse."""
         deadline = time.thread_time() + budget_s + self._import_s
-        scope = Scope(deadline, will_reuse, is_rank, Doubts(self._doubts))
-        out_of_time = False
-        self._hook.pid = None
+        audit = Audit(deadline, will_reuse, is_rank, Doubts(self._doubts))
+        self._watching = None
         for probe in self._probes:
-            with _failure_of(type(probe).__name__, scope.doubts):
+            with _failure_of(type(probe).__name__, audit.doubts):
                 try:
-                    scope.findings.extend(probe.check(scope))
+                    audit.findings.extend(probe.check(audit))
                 except OutOfTime:
-                    out_of_time = True
-        self._hook.pid = os.getpid()
-        distinct = {(found.kind, found.where): found for found in reversed(scope.findings)}
-        return Audit(list(distinct.values())[::-1], scope.doubts, out_of_time)
+                    audit.out_of_time = True
+        self._watching = os.getpid()
+        distinct = {(found.kind, found.where): found for found in reversed(audit.findings)}
+        audit.findings = list(distinct.values())[::-1]
+        return audit
 
-    def _is_users(self, module: str) -> bool:
-        return self._objects is not None and self._objects.owners.has(module)
-
-    def _users_import(self, module: str) -> None:
-        if self._objects is not None:
+    def _load_watched(self, spec: ModuleSpec) -> Any:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if (pid := os.getpid()) != self._watching or not on_main_thread or self._objects is None:
+            return self._load(spec)
+        if self._objects.owners.has(spec.name) or is_user_file(spec.origin or ""):
+            module = self._load(spec)
             with _failure_of("Objects", self._doubts):
-                self._objects.imported(module)
-
-    @contextmanager
-    def _library_import(self) -> Iterator[None]:
-        started = time.monotonic()
-        with ExitStack() as watches:
-            with _failure_of("of imports", self._doubts):
-                # Growth is entered first and left last, so that it counts the larger baseline too.
-                for probe in reversed(self._probes):
-                    watches.enter_context(probe.library_import())
-            yield
+                self._objects.imported(spec.name)
+            return module
+        started, watches = time.monotonic(), ExitStack()
+        self._watching = None  # What a library imports in turn is a part of its own import.
+        with _failure_of("of imports", self._doubts):
+            # Growth is entered first and left last, so that it counts the larger baseline too.
+            for probe in reversed(self._probes):
+                watches.enter_context(probe.library_import())
+        try:
+            return self._load(spec)
+        finally:  # A failure is often caught, and what the import has loaded stays loaded.
             with _failure_of("of imports", self._doubts):
                 watches.close()
-        self._import_s += time.monotonic() - started
+            self._import_s += time.monotonic() - started
+            self._watching = pid

@@ -128,16 +128,18 @@ SIDE_EFFECTS = frozenset(
 """Settings that torch changes itself on first use. They count only if the user's code sets them."""
 
 _CACHE = re.compile(r"cache|memo(?!ry)|warningregistry|intern(ed|_)|freelist", re.IGNORECASE)
-_ONCE = re.compile(
+is_once = re.compile(
     r"warn|logged|init|loaded|registered|patched|added|installed|checked|imported|seen|_once|lock",
     re.IGNORECASE,
-)
-_COUNTER = re.compile(
+).search
+"""Whether the name is that of a note that something has been done."""
+is_counter = re.compile(
     r"count|next|overhead|(^|_)(id|ids|seq|uid|version|generation|index)($|_)", re.I
-)
-_SHARED = re.compile(
+).search
+is_shared = re.compile(
     r"instance|singleton|state|current|global|default|config|option|setting|hook", re.IGNORECASE
-)
+).search
+"""Whether the name is that of a singleton, which keeps what its first user gave it."""
 
 
 @functools.cache
@@ -153,17 +155,3 @@ def is_cache(name: str) -> bool:
 def is_private_cache(name: object) -> bool:
     """For the attributes of a library's object that the user holds, such as a DataFrame."""
     return type(name) is str and (name.startswith("prev") or (name[:1] == "_" and is_cache(name)))
-
-
-def is_once(name: str) -> bool:
-    """Whether the name is that of a note that something has been done."""
-    return _ONCE.search(name) is not None
-
-
-def is_counter(name: str) -> bool:
-    return _COUNTER.search(name) is not None
-
-
-def is_shared(name: str) -> bool:
-    """Whether the name is that of a singleton, which keeps what its first user gave it."""
-    return _SHARED.search(name) is not None

@@ -30,7 +30,7 @@ class Effort(Enum):
 
 
 @dataclass
-class Scope:
+class Audit:
     """One audit's limits, and what its probes have found so far."""
 
     deadline: float
@@ -39,10 +39,16 @@ class Scope:
     """False if the worker exits anyway, so that large data may be sampled."""
     is_rank: bool
     doubts: Doubts
+    """Why it can't vouch for the worker, whatever it found."""
+    out_of_time: bool = False
     findings: list[Finding] = field(default_factory=list)
     has_children: bool = False
     explained: Counter[str] = field(default_factory=Counter)
     """The bytes on each device that a finding has already named."""
+
+    @property
+    def clean(self) -> bool:
+        return not (self.findings or self.doubts or self.out_of_time)
 
     @property
     def is_late(self) -> bool:
@@ -56,6 +62,9 @@ class Scope:
 class Probe:
     """Watches one kind of state. The constructor takes the baseline."""
 
+    def __init__(self) -> None:
+        self.after_fork()
+
     def after_fork(self) -> None:
         """Takes what the worker's own setup changed into the baseline."""
 
@@ -64,7 +73,7 @@ class Probe:
         """Surrounds a trial's import of a library, whose effects may join the baseline."""
         yield
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         raise NotImplementedError
 
 
@@ -73,11 +82,8 @@ class SettingsProbe(Probe):
 
     kind: ClassVar[FindingKind]
     advice: ClassVar[str] = "Set it before the sweep starts, or restore it in a finally block."
+    remark: ClassVar[str] = "{where} is {new} after the trial, and was {old} before."
     imports_may_change: ClassVar[bool] = False
-
-    def __init__(self) -> None:
-        self._baseline = self.read()
-        self._imported: dict[str, object] = {}
 
     def read(self) -> dict[str, object]:
         raise NotImplementedError
@@ -89,10 +95,11 @@ class SettingsProbe(Probe):
             parts = (f"{name} is {new[name]} and was {old.get(name)}" for name in changed)
             return f"The trial left {where} changed: {'; '.join(parts)}."
         was, now = ("unset" if value is None else value for value in (old, new))
-        return f"{where} is {now} after the trial, and was {was} before."
+        return self.remark.format(where=where, old=was, new=now)
 
     def after_fork(self) -> None:
         self._baseline = self.read()
+        self._imported: dict[str, object] = {}
 
     @contextmanager
     def library_import(self) -> Iterator[None]:
@@ -111,7 +118,7 @@ class SettingsProbe(Probe):
         original = self._baseline.get(where)
         return value in (original, self._imported.get(where, original))
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         now = self.read()
         if now == self._baseline:
             return

@@ -70,16 +70,12 @@ class Census:
         for entry, size in self.sizes.most_common():
             if entry.on_gpu == on_gpu:
                 tables[entry.table][entry.dtype] = size
-        peak = memory.gpu_peak_allocated_bytes if on_gpu else _host_added(memory)
+        peak = memory.gpu_peak_allocated_bytes if on_gpu else None
+        if not on_gpu and memory.host_peak_bytes and memory.host_start_bytes is not None:
+            peak = memory.host_peak_bytes - memory.host_start_bytes
         explained = sum(size for table in tables.values() for size in table.values())
         other = None if peak is None else max(0, peak - explained)
         return Profile(compute_dtype=compute_dtype, other_peak_bytes=other, **tables)
-
-
-def _host_added(memory: Memory) -> int | None:
-    if memory.host_peak_bytes is None or memory.host_start_bytes is None:
-        return None
-    return memory.host_peak_bytes - memory.host_start_bytes
 
 
 def _tensors_in(value: object) -> Iterator[torch.Tensor]:

@@ -38,6 +38,8 @@ class Switch(NamedTuple):
 
 
 def _torch(path: str) -> Any:
+    if path.startswith("backends.opt_einsum"):  # torch 2.7 imports it on first use.
+        importlib.import_module("torch.backends.opt_einsum")
     return attrgetter(path)(sys.modules["torch"])
 
 
@@ -66,6 +68,7 @@ _DEVICE, _ATTENTION = "torch.set_default_device", "torch.nn.attention.sdpa_kerne
 _MATMUL, _CUDNN = "torch.set_float32_matmul_precision", "torch.backends.cudnn.allow_tf32"
 _MKLDNN = "torch.backends.mkldnn.fp32_precision"
 _COMPILER_CONFIGS = ("torch._dynamo.config", "torch._inductor.config")
+_NOT_CARRIED = 'The setting "{}" of torch does not reach the trials'
 
 # By their names in torch._C, and in the order of setting: a later one may refine an earlier one.
 _SWITCHES = {
@@ -109,15 +112,11 @@ _SWITCHES = {
     "profiler_enabled": Switch("torch.profiler", "_C._autograd._profiler_enabled"),
     "texpr_fuser_enabled": Switch("torch.jit.fuser", "_C._jit_texpr_fuser_enabled"),
     "llga_enabled": Switch("torch.jit.enable_onednn_fusion", "jit.onednn_fusion_enabled"),
+    "cudnn_benchmark": _backend("cudnn.benchmark", "torch.backends.cudnn.benchmark"),
     **{
-        path.replace(".", "_"): _backend(path, f"torch.backends.{path}")
-        for path in (
-            "cudnn.enabled",
-            "cudnn.benchmark",
-            "cudnn.deterministic",
-            "mkldnn.enabled",
-            "mkldnn.deterministic",
-        )
+        f"{owner}_{name}": _backend(f"{owner}.{name}", f"torch.backends.{owner}.{name}")
+        for owner in ("cudnn", "mkldnn")
+        for name in ("enabled", "deterministic")
     },
     **{
         f"{kernel}_sdp_enabled": Switch(
@@ -130,11 +129,15 @@ _SWITCHES = {
     "bf16 reduction": _backend("cuda.matmul.allow_bf16_reduced_precision_reduction"),
     "fp16 accumulation": _backend("cuda.matmul.allow_fp16_accumulation"),
     "float32_matmul_precision": Switch(
-        _MATMUL, "get_float32_matmul_precision", "set_float32_matmul_precision"
+        None, "get_float32_matmul_precision", "set_float32_matmul_precision"
     ),
-    "cudnn_allow_tf32": _backend("cudnn.allow_tf32", _CUDNN),
+    "cudnn_allow_tf32": _backend("cudnn.allow_tf32"),
 }
-# From torch 2.9 on, the last two are views of these, and can't always be read.
+# The audit reads the precisions through these until torch 2.9, and from then on through the next.
+_OLD_PRECISIONS = {
+    "matmul": Switch(_MATMUL, "get_float32_matmul_precision"),
+    "allow_tf32": Switch(_CUDNN, "backends.cudnn.allow_tf32"),
+}
 _PRECISIONS = {
     "all": _backend("fp32_precision"),
     "cudnn": _backend("cudnn.fp32_precision"),
@@ -149,14 +152,8 @@ _UNWATCHED = ("cublas_allow_tf32", "onednn_allow_tf32", "sdp_priority_order")
 
 
 def known() -> dict[str, Switch]:
-    if not hasattr(sys.modules["torch"].backends, "fp32_precision"):
-        return _SWITCHES
-    views = {
-        name: one._replace(where=None)
-        for name, one in _SWITCHES.items()
-        if one.where in (_MATMUL, _CUDNN)
-    }
-    return _SWITCHES | views | _PRECISIONS
+    is_new = hasattr(_torch("backends"), "fp32_precision")
+    return _SWITCHES | (_PRECISIONS if is_new else _OLD_PRECISIONS)
 
 
 def discovered() -> Iterator[tuple[str, Switch]]:
@@ -169,9 +166,8 @@ def discovered() -> Iterator[tuple[str, Switch]]:
             switch, where = name.removeprefix("_get_"), _ATTENTION
         else:
             continue
-        getters = [
-            names[p + switch] for p in ("_get_", "get_", "_is_", "is_") if p + switch in names
-        ]
+        spellings = (prefix + switch for prefix in ("_get_", "get_", "_is_", "is_"))
+        getters = [names[spelling] for spelling in spellings if spelling in names]
         if getters and switch not in (*_SWITCHES, *_UNWATCHED):
             with suppress(TypeError, RuntimeError, AttributeError):
                 getters[0]()
@@ -184,12 +180,15 @@ def read_flags() -> tuple[dict[str, Any], Doubts]:
     if numpy := sys.modules.get("numpy"):
         flags["numpy"] = numpy.geterr()
     for name, switch in known().items() if "torch" in sys.modules else ():
-        with doubts.on_failure(_not_carried(name)), suppress(RuntimeError):  # Set another way.
+        with (
+            doubts.on_failure(_NOT_CARRIED.format(name)),
+            suppress(RuntimeError),
+        ):  # Set another way.
             if switch.setter:
                 flags[name] = switch.get()
     for name in sys.modules.keys() & _COMPILER_CONFIGS:
         config = sys.modules[name]
-        with doubts.on_failure(_not_carried(name)):
+        with doubts.on_failure(_NOT_CARRIED.format(name)):
             flags[name] = {
                 key: value
                 for key, value in config.get_config_copy().items()
@@ -202,14 +201,10 @@ def read_flags() -> tuple[dict[str, Any], Doubts]:
 def apply_flags(flags: dict[str, Any], doubts: Doubts) -> None:
     switches = known()
     for name, value in flags.items():
-        with doubts.on_failure(_not_carried(name)), suppress(RuntimeError):
+        with doubts.on_failure(_NOT_CARRIED.format(name)), suppress(RuntimeError):
             if name == "numpy":
                 sys.modules[name].seterr(**value)
             elif name in _COMPILER_CONFIGS and value:
                 importlib.import_module(name).load_config(value)
             elif name not in _COMPILER_CONFIGS and switches[name].get() != value:
                 switches[name].set(value)
-
-
-def _not_carried(name: str) -> str:
-    return f'The setting "{name}" of torch does not reach the trials'

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pytest
 import torch
 from torch import nn
-from torch.nn.modules.module import _has_any_global_hook
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch.optim.optimizer import _global_optimizer_post_hooks, register_optimizer_step_post_hook
 
 from freshsweep.measure.profile import Precision, Profiler
@@ -103,7 +103,7 @@ def test_a_long_evaluation_in_fp32_does_not_hide_the_training() -> None:
         with torch.no_grad():
             for _ in range(400):
                 model(torch.ones(16))
-        assert not _has_any_global_hook()
+        assert not _global_forward_hooks and not _global_forward_pre_hooks
         train(model, autocast=True)
 
     profile, findings = profiled(work, "bf16")
@@ -182,7 +182,11 @@ def test_the_hooks_come_off_early_and_keep_nothing_alive() -> None:
     def work() -> None:
         model = mlp()
         train(model, steps=12)
-        assert not _has_any_global_hook() and not _global_optimizer_post_hooks
+        assert (
+            not _global_forward_hooks
+            and not _global_forward_pre_hooks
+            and not _global_optimizer_post_hooks
+        )
         weight = weakref.ref(next(model.parameters()))
         del model
         gc.collect()
@@ -195,7 +199,11 @@ def test_stopping_leaves_no_trace() -> None:
     train(mlp())  # torch's first optimizer imports modules that add filters.
     filters = list(warnings.filters)
     profiled(lambda: train(mlp(), steps=1))
-    assert not _has_any_global_hook() and not _global_optimizer_post_hooks
+    assert (
+        not _global_forward_hooks
+        and not _global_forward_pre_hooks
+        and not _global_optimizer_post_hooks
+    )
     assert warnings.filters == filters
 
 

@@ -102,7 +102,7 @@ def _native_readers(cls: type) -> list[Reader]:
     if base is not object and base.__flags__ & _HAS_GC and base is not types.SimpleNamespace:
         found.append(readers.REFERENTS)
     if hasattr(base, "__next__") or issubclass(base, _STRUCTS) or module_of(base) == "_queue":
-        found.append(native.Struct(base))
+        found.append(native.Opaque(functools.partial(native.struct_bytes, base)))
     return found
 
 

@@ -13,7 +13,7 @@ import torch
 import xxhash
 
 from freshsweep.audit.names import is_a
-from freshsweep.audit.probe import Scope
+from freshsweep.audit.probe import Audit
 from freshsweep.system import procfs
 
 _CHUNK = 256 << 10
@@ -127,14 +127,14 @@ class Contents:
             view.set_(self._storage, start, (size,), (1,)).cpu().numpy().data
         )
 
-    def changed(self, scope: Scope) -> bool:
-        chunks: Sequence[int] = self._all if scope.exact else self._sample()
+    def changed(self, audit: Audit) -> bool:
+        chunks: Sequence[int] = self._all if audit.exact else self._sample()
         forked = self._block.device == "cpu" and os.getpid() != self._pid
         # A page that the worker wrote is shared again for as long as a child of its own lives.
-        if scope.exact and forked and len(chunks) > 4 and not scope.has_children:
+        if audit.exact and forked and len(chunks) > 4 and not audit.has_children:
             chunks = written_chunks(self._block)
         for chunk in filter(self._hashes.__contains__, chunks):
-            scope.require_time()
+            audit.require_time()
             if self._hash(chunk) != self._hashes[chunk]:
                 return True
         return False

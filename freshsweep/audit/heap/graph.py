@@ -80,6 +80,7 @@ class Graph:
             place = queue.popleft()
             # A quick look never compares what lies further inside a library than this.
             is_near = self.effort is Effort.NAME and place.parent is None and not place.bookkeeping
+            is_near |= is_a(place.obj, logging.Logger)
             if place.is_users or is_near or self.effort is Effort.VOUCH:
                 self._expand(place)
         self._note_variables()
@@ -120,12 +121,14 @@ class Graph:
         elif issubclass(cls, type):
             self._add_class(value)
         elif issubclass(cls, ModuleType):
-            if parent.depth == USER and sys.modules.get(name := module_name(value)) is not value:
+            name = str(namespace(value).get("__name__"))
+            if parent.is_users and sys.modules.get(name) is not value:
                 self._add(value, parent, key, USER if self.owners.has(name) else 1)
         elif not (self._types.get(id(cls)) or self._learn(cls))[1]:
             return
         elif issubclass(cls, logging.Logger):
-            self.add_root(value, logger_name(value), _LIBRARY_DEPTH - 1)
+            name = "" if value is logging.root else f'"{value.name}"'
+            self.add_root(value, f"logging.getLogger({name})", _LIBRARY_DEPTH - 1)
         elif parent.depth == USER:
             if not (parent.is_librarys_object and first_use.is_private_cache(key)):
                 self._add(value, parent, key, USER)
@@ -203,8 +206,8 @@ class Graph:
             if depth == USER or not (reader.polled or reader is readers.FIXED_REFERENTS):
                 self.known[id(obj)] = obj
                 self._place(obj, reader, parent, key, depth)
-            elif reader is native.TENSOR or reader is native.ARRAY:
-                self.polling.note(obj, native.TENSOR if reader is native.TENSOR else native.ARRAY)
+            elif isinstance(reader, native.Tensor | native.Array):
+                self.polling.note(obj, reader)
 
     def _add_settings(self, module: Place) -> None:
         module.depth = 0
@@ -258,9 +261,8 @@ class Graph:
         if all_of_them and isinstance(place.reader, readers.Members):
             place.before = place.reader.read(place.obj)
         else:
-            place.before = place.reader.amended(
-                place.before, [(c.key, c.old, c.new) for c in changes]
-            )
+            differences = [(change.key, change.old, change.new) for change in changes]
+            place.before = place.reader.amended(place.before, differences)
 
     def follow(self, changes: Iterable[Change]) -> None:
         """Starts to watch the values that accepted changes brought."""
@@ -268,12 +270,3 @@ class Graph:
             if change.place.depth and id(change.new) not in self.known:
                 self._visit(change.place, change.key, change.new)
         self.walk()
-
-
-def module_name(module: ModuleType) -> str:
-    return str(namespace(module).get("__name__"))
-
-
-def logger_name(logger: logging.Logger) -> str:
-    name = "" if logger is logging.root else f'"{logger.name}"'
-    return f"logging.getLogger({name})"

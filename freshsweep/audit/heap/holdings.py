@@ -18,7 +18,7 @@ from freshsweep.audit.heap import by_type, readers
 from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.names import class_name, is_a, module_of, plural
-from freshsweep.audit.probe import Scope
+from freshsweep.audit.probe import Audit
 from freshsweep.model.units import format_bytes
 
 _MOST_OBJECTS = {True: 20_000, False: 1_500}  # By whether the audit is exact.
@@ -118,10 +118,10 @@ def step(parent: Any, child: object) -> str:
 class Weigher:
     """Follows references through the objects that were made since the baseline."""
 
-    def __init__(self, graph: Graph, young: list[Any] | None, scope: Scope) -> None:
+    def __init__(self, graph: Graph, young: list[Any] | None, audit: Audit) -> None:
         self._graph = graph
         self._young = None if young is None else set(map(id, young))
-        self._scope = scope
+        self._audit = audit
         # torch 2.7 shows what a graph has saved only by unpacking it.
         self._may_unpack = not hasattr(torch._C._autograd.SavedTensor, "data") and (
             young is not None and "torch.utils.checkpoint" not in map(module_of, map(type, young))
@@ -144,9 +144,9 @@ class Weigher:
         trail: dict[int, tuple[Any, Any, str | None]] = {}  # Each object, its parent, their step.
         blocks: set[Block] = set()
         queue: deque[tuple[Any, Any, str | None]] = deque((start, None, "") for start in starts)
-        most = _MOST_OBJECTS[self._scope.exact]
+        most = _MOST_OBJECTS[self._audit.exact]
         while queue and len(trail) < most:
-            if len(trail) > _ALWAYS and self._scope.is_late:
+            if len(trail) > _ALWAYS and self._audit.is_late:
                 break
             obj, parent, label = entry = queue.popleft()
             if obj is None or id(obj) in trail:
@@ -171,7 +171,7 @@ class Weigher:
             self.seen.update((address, entry[0]) for address, entry in trail.items())
             self.blocks |= blocks
             self.gave_up |= holding.partial
-            self._scope.explained += holding.data + Counter(cpu=holding.plain)
+            self._audit.explained += holding.data + Counter(cpu=holding.plain)
             if largest[0]:
                 _trace(holding, trail, largest[1], starts)
         return holding

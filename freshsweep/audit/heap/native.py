@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import io
 import mmap
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -101,30 +102,23 @@ class Stream(Native):
         return found
 
 
-class TorchGenerator(Native):
-    def read(self, obj: Any) -> Entries:
-        return {STATE: obj.get_state().numpy().tobytes()}
+class Opaque(Native):
+    """A state that can be compared, but not shown."""
 
-
-class Struct(Native):
-    """The bytes of the object itself: an iterator's position, or a random generator's state."""
-
-    def __init__(self, cls: type) -> None:
-        self._cls = cls
+    def __init__(self, state: Callable[[Any], object]) -> None:
+        self._state = state
 
     def read(self, obj: Any) -> Entries:
-        state = bytearray(ctypes.string_at(id(obj), self._cls.__basicsize__))
-        for offset in (self._cls.__weakrefoffset__, self._cls.__dictoffset__):
-            if offset > 0:  # These are made lazily.
-                state[offset : offset + _POINTER] = bytes(_POINTER)
-        return {STATE: bytes(state[object.__basicsize__ :])}
+        return {STATE: self._state(obj)}
 
 
-class Paused(Native):
-    """Where in its code a generator stands."""
-
-    def read(self, obj: Any) -> Entries:
-        return {STATE: obj.gi_frame and obj.gi_frame.f_lasti}
+def struct_bytes(base: type, obj: object) -> bytes:
+    """Those of the object itself: an iterator's position, or a random generator's state."""
+    state = bytearray(ctypes.string_at(id(obj), base.__basicsize__))
+    for offset in (base.__weakrefoffset__, base.__dictoffset__):
+        if offset > 0:  # These are made lazily.
+            state[offset : offset + _POINTER] = bytes(_POINTER)
+    return bytes(state[object.__basicsize__ :])
 
 
 class Scripted(Reader):
@@ -139,5 +133,6 @@ class Scripted(Reader):
         }
 
 
-TENSOR, ARRAY, BUFFER, STREAM = Tensor(), Array(), Buffer(), Stream()
-GENERATOR, TORCH_GENERATOR, SCRIPTED = Paused(), TorchGenerator(), Scripted()
+TENSOR, ARRAY, BUFFER, STREAM, SCRIPTED = Tensor(), Array(), Buffer(), Stream(), Scripted()
+GENERATOR = Opaque(lambda generator: generator.gi_frame and generator.gi_frame.f_lasti)
+TORCH_GENERATOR = Opaque(lambda generator: generator.get_state().numpy().tobytes())

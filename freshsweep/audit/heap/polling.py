@@ -9,7 +9,7 @@ from typing import Any
 from freshsweep.audit.heap import native
 from freshsweep.audit.heap.contents import Block, Contents
 from freshsweep.audit.heap.place import Change, Place
-from freshsweep.audit.probe import Scope
+from freshsweep.audit.probe import Audit
 
 # What is read when the worker exits anyway.
 _QUICK_PLACES = 128
@@ -44,11 +44,11 @@ class Polling:
         turns = itertools.chain.from_iterable(itertools.zip_longest(*self._by_global.values()))
         return itertools.islice(filter(None, turns), _QUICK_PLACES)
 
-    def changes(self, scope: Scope) -> Iterator[list[Change]]:
+    def changes(self, audit: Audit) -> Iterator[list[Change]]:
         compared: set[Block] = set()
         read = 0
-        for place in self._places(scope.exact):
-            scope.require_time()
+        for place in self._places(audit.exact):
+            audit.require_time()
             changes = place.changes()
             if isinstance(place.reader, native.Native) and place.blocks is not None:
                 # Old addresses are read only once the object is known to have them still.
@@ -57,10 +57,10 @@ class Polling:
                     contents = self.blocks[block]
                     if differs or contents is None or block in compared:
                         continue
-                    if scope.exact or read + contents.sample_bytes <= _QUICK_BYTES:
+                    if audit.exact or read + contents.sample_bytes <= _QUICK_BYTES:
                         compared.add(block)
                         read += contents.sample_bytes
-                        differs = contents.changed(scope)
+                        differs = contents.changed(audit)
                 if differs:
                     changes.append(Change(place, native.CONTENTS, 0, 1))
             yield changes

@@ -67,7 +67,7 @@ def _dict_spans(table: dict[Any, Any]) -> Iterator[Span]:
 def _spans(reader: readers.Reader, obj: Any) -> Iterator[Span]:
     at = id(obj)
     if isinstance(reader, readers.Namespace):
-        yield from _dict_spans(reader.current(obj))
+        yield from _dict_spans(reader.table(obj))
     elif reader is readers.ITEMS:
         yield from _dict_spans(obj)
         if is_a(obj, OrderedDict):

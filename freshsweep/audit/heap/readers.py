@@ -7,7 +7,7 @@ import copy
 import ctypes
 import gc
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import is_
 from types import BuiltinFunctionType, MethodType
@@ -101,28 +101,15 @@ class Reader:
 
 
 class Namespace(Reader):
-    """The attributes of a module or a class."""
+    """Names and their values, in the dict that `table` finds."""
 
     named = True
 
-    def current(self, obj: Any) -> Entries:
-        return namespace(obj)
+    def __init__(self, table: Callable[[Any], Entries]) -> None:
+        self.table = table
 
     def read(self, obj: Any) -> Entries:
-        table = self.current(obj)
-        return table.copy() if type(table) is dict else dict(dict.items(table))
-
-
-class Globals(Namespace):
-    """The globals of a function that belongs to no module."""
-
-    def current(self, obj: Any) -> Entries:
-        return obj  # type: ignore[no-any-return]
-
-
-class ThreadLocal(Namespace):
-    def current(self, obj: Any) -> Entries:
-        return _thread._local.__getattribute__(obj, "__dict__")  # type: ignore[no-any-return]
+        return ITEMS.read(self.table(obj))
 
 
 class Attributes(Reader):
@@ -270,7 +257,9 @@ class Referents(Members):
         return ""
 
 
-NAMESPACE, GLOBALS, THREAD_LOCAL, ATTRIBUTES = Namespace(), Globals(), ThreadLocal(), Attributes()
+NAMESPACE, ATTRIBUTES = Namespace(namespace), Attributes()
+GLOBALS = Namespace(lambda table: table)  # Of a function that belongs to no module.
+THREAD_LOCAL = Namespace(lambda local: _thread._local.__getattribute__(local, "__dict__"))
 FUNCTION, ITEMS, VARIABLE, SETTING = Function(), Items(), Variable(), Setting()
 REFERENTS, FIXED_REFERENTS = Referents(fixed=False), Referents(fixed=True)
 MEMBERS = {base: Members(base) for base in (list, tuple, set, frozenset, deque)}

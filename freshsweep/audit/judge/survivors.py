@@ -17,7 +17,7 @@ from freshsweep.audit import first_use
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.heap.holdings import Weigher
 from freshsweep.audit.names import code_name, is_a, module_of, show
-from freshsweep.audit.probe import Scope
+from freshsweep.audit.probe import Audit
 from freshsweep.model.record import Finding
 
 _SMALL = 64 << 10  # Libraries keep a few constants of their own in tensors.
@@ -59,14 +59,12 @@ def exit_handlers() -> list[Any]:
     found = []
 
     class Collector:
-        def __call__(self) -> None:
-            raise NotImplementedError
-
         def __eq__(self, handler: object) -> bool:
             found.append(handler)
             return False
 
-    atexit.unregister(Collector())  # It compares its argument with every handler.
+    collector: Any = Collector()
+    atexit.unregister(collector)  # It compares its argument with every handler.
     return found
 
 
@@ -120,7 +118,7 @@ def handlers(
             )
 
 
-def orphans(young: list[Any], weigher: Weigher, graph: Graph, scope: Scope) -> Iterator[Finding]:
+def orphans(young: list[Any], weigher: Weigher, graph: Graph, audit: Audit) -> Iterator[Finding]:
     kinds = {id(cls): cls for cls in map(type, young)}
     wanted = {
         address
@@ -135,7 +133,7 @@ def orphans(young: list[Any], weigher: Weigher, graph: Graph, scope: Scope) -> I
             continue
         if type(obj) is FunctionType and not graph.owners.made(obj):
             continue
-        scope.require_time()
+        audit.require_time()
         if weigher.weigh([obj], claim=False).data.total() < _SMALL:
             continue
         holder = _holder(obj, young, weigher)

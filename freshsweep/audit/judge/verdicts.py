@@ -36,29 +36,17 @@ _OPEN_TO_ATTRIBUTES = (
 _SMALL_CACHE = 1 << 20
 
 
-def _is_dunder(key: object) -> bool:
-    return type(key) is str and key.startswith("__") and key != "__class__"
-
-
-def _is_self_patch(change: Change) -> bool:
-    new = change.new
-    return type(new) is FunctionType and new.__code__.co_qualname.startswith(first_use.SELF_PATCHES)
-
-
-def _is_submodule(change: Change) -> bool:
-    if change.old is not ABSENT or not is_a(change.new, ModuleType):
-        return False
-    return sys.modules.get(f"{change.root}.{change.key}") is change.new
-
-
 def is_harmless(change: Change, weigh: Callable[[Change], Holding], words: Vocabulary) -> bool:
-    place = change.place
-    if same(change.old, change.new) or _is_self_patch(change):
+    place, new = change.place, change.new
+    if same(change.old, new):
+        return True
+    if type(new) is FunctionType and new.__code__.co_qualname.startswith(first_use.SELF_PATCHES):
         return True
     if place.reader is readers.ATTRIBUTES and change.key == "__dict__":
         return True  # Its entries are compared one by one.
-    if place.reader is readers.NAMESPACE and _is_submodule(change):
-        return True
+    is_added = place.reader is readers.NAMESPACE and change.old is ABSENT and new is not None
+    if is_added and sys.modules.get(f"{change.root}.{change.key}") is new:
+        return True  # A package gains each submodule that is imported.
     if place.reader is readers.SETTING:
         return False
     if place.depth == USER:
@@ -162,7 +150,8 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
         return name in ("parent", "_cache", "stream") or "torch.__trace" in where
     if where in ("warnings.filters", "_warnings.filters"):
         return _only_prints_differently(change, words)
-    if _is_dunder(name) and (type(new) in VALUES or (old is ABSENT and not is_a(new, _CODE))):
+    is_dunder = name.startswith("__") and name != "__class__"
+    if is_dunder and (type(new) in VALUES or (old is ABSENT and not is_a(new, _CODE))):
         return True
     holding = weigh(change)
     if holding.users is not None or holding.data.total() > _SMALL_CACHE:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from freshsweep.audit.probe import Probe, Scope
+from freshsweep.audit.probe import Audit, Probe
 from freshsweep.model.record import Finding
 from freshsweep.model.units import format_bytes
 from freshsweep.system import nvml, procfs
@@ -76,15 +76,15 @@ class HostGrowth(Probe):
         self._data += max(0, now.data - before.data)
         self._code += max(0, now.code - before.code)
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         data, code, threads = _host()
         self._most_threads = max(self._most_threads, threads)
-        grown = data - self._data - scope.explained["cpu"]
+        grown = data - self._data - audit.explained["cpu"]
         on_gpu = torch.cuda.is_initialized()
         slack = _CUDA_HOST_SLACK + self._cuda_start if on_gpu else _HOST_SLACK
         slack += _DATA_PER_CODE * max(0, code - self._code)
         slack += _THREAD_SLACK * (self._most_threads - self._threads)
-        if grown > slack + scope.explained["cpu"] // 4:
+        if grown > slack + audit.explained["cpu"] // 4:
             yield Finding(
                 kind="memory",
                 where="host memory",
@@ -99,12 +99,9 @@ class HostGrowth(Probe):
             self._cuda_start = 0
 
 
-def _torch_bytes(index: int) -> tuple[int, int]:
-    """Allocated and reserved."""
+def _torch_bytes(index: int, statistic: str) -> int:
     stats = torch.cuda.memory_stats_as_nested_dict(index)
-    if not stats:
-        return 0, 0
-    return stats["allocated_bytes"]["all"]["current"], stats["reserved_bytes"]["all"]["current"]
+    return int(stats[f"{statistic}_bytes"]["all"]["current"]) if stats else 0
 
 
 def _devices_in_use() -> list[int]:
@@ -113,24 +110,12 @@ def _devices_in_use() -> list[int]:
 
 
 class GpuGrowth(Probe):
-    def __init__(self) -> None:
-        self._cards: dict[int, nvml.Card | None] = {}
-        self.after_fork()
-
     def after_fork(self) -> None:
-        self._allocated = {index: _torch_bytes(index)[0] for index in _devices_in_use()}
+        self._allocated = {index: _torch_bytes(index, "allocated") for index in _devices_in_use()}
         self._outside: dict[int, int] = {}
         self._code = _host().code
 
-    def _outside_torch(self, index: int, reserved: int) -> int | None:
-        if index not in self._cards:
-            uuid = torch.cuda.get_device_properties(index).uuid
-            self._cards[index] = nvml.card_by_uuid(str(uuid))
-        card = self._cards[index]
-        used = card.processes().get(os.getpid()) if card else None
-        return None if used is None else used - reserved
-
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         for index in _devices_in_use():
             device = f"cuda:{index}"
             try:
@@ -144,9 +129,9 @@ class GpuGrowth(Probe):
                     "to find the kernel that failed.",
                 )
                 continue
-            allocated, reserved = _torch_bytes(index)
-            grown = allocated - self._allocated.get(index, 0) - scope.explained[device]
-            if grown > _TORCH_GPU_SLACK + scope.explained[device] // 4:
+            allocated = _torch_bytes(index, "allocated")
+            grown = allocated - self._allocated.get(index, 0) - audit.explained[device]
+            if grown > _TORCH_GPU_SLACK + audit.explained[device] // 4:
                 yield Finding(
                     kind="memory",
                     where=f"tensors on {device}",
@@ -155,8 +140,9 @@ class GpuGrowth(Probe):
                     "first trial, and no Python object accounts for it. Look for a CUDA graph, "
                     "a compiled function or an extension that keeps tensors.",
                 )
-            if (outside := self._outside_torch(index, reserved)) is not None:
-                yield from self._check_outside(index, outside)
+            card = nvml.card_by_uuid(str(torch.cuda.get_device_properties(index).uuid))
+            if card and (used := card.processes().get(os.getpid())) is not None:
+                yield from self._check_outside(index, used - _torch_bytes(index, "reserved"))
 
     def _check_outside(self, index: int, outside: int) -> Iterator[Finding]:
         code = _host().code

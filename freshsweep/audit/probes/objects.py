@@ -13,14 +13,14 @@ from typing import Any
 
 import torch
 
-from freshsweep.audit.heap import fork_changes, readers
+from freshsweep.audit.heap import readers
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.heap.holdings import Holding, Weigher
 from freshsweep.audit.heap.owners import Owners
 from freshsweep.audit.heap.place import Change, Place
 from freshsweep.audit.judge import survivors, verdicts, wording
 from freshsweep.audit.names import is_a
-from freshsweep.audit.probe import Effort, Probe, Scope
+from freshsweep.audit.probe import Audit, Effort, Probe
 from freshsweep.model.record import Finding
 
 _MOST_CHANGES = 2000  # In one place. More than that are never excused, and need no naming.
@@ -51,12 +51,16 @@ class Objects(Probe):
             graph.add_modules(sys.modules.copy())
             graph.add_objective(objective)
             graph.walk()
-            self._forked = () if effort is Effort.GLANCE else fork_changes.paths(graph)
             self._old = survivors.OldObjects()
-        self.after_fork()
+        self._handlers = survivors.exit_handlers()
 
     def after_fork(self) -> None:
+        """Libraries register handlers that replace their locks and queues in a child."""
         self._handlers = survivors.exit_handlers()
+        with _undisturbed():
+            for place in self._graph.suspects(self._graph.effort is Effort.VOUCH):
+                self._graph.accept(place, changes := place.changes(), all_of_them=True)
+                self._graph.follow(filter(_needs_watching, changes))
 
     def imported(self, name: str) -> None:
         """Takes a module of the user's, which a trial has just imported, into the baseline."""
@@ -87,29 +91,28 @@ class Objects(Probe):
                 graph.add_modules({c.key: c.new for c in accepted if c.place is graph.modules})
             graph.follow(accepted)
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         leaks: dict[str, list[Change]] = {}
         with _undisturbed():
-            young = self._old.young(scope.exact)
-            weigher = Weigher(self._graph, young, scope)
+            young = self._old.young(audit.exact)
+            weigher = Weigher(self._graph, young, audit)
             try:
-                self._compare(scope, weigher, leaks)
+                self._compare(audit, weigher, leaks)
             finally:  # What was found before time ran out is still named.
                 for where, changes in leaks.items():
-                    yield wording.describe(
-                        where, changes, weigher.weigh(_added(changes), claim=True)
-                    )
+                    holding = weigher.weigh(_added(changes), claim=True)
+                    yield wording.describe(where, changes, holding)
                 by_user = "atexit" in self.owners.vocabulary.used
                 yield from survivors.handlers(young or [], weigher, self._handlers, by_user)
-            yield from survivors.orphans(young or [], weigher, self._graph, scope)
-        if scope.exact and self._graph.doubt:
-            scope.doubts.append(f"The audit is incomplete, because {self._graph.doubt}.")
-        elif scope.exact and not scope.findings:
+            yield from survivors.orphans(young or [], weigher, self._graph, audit)
+        if audit.exact and self._graph.doubt:
+            audit.doubts.append(f"The audit is incomplete, because {self._graph.doubt}.")
+        elif audit.exact and not audit.findings:
             self._old.retire()
 
-    def _compare(self, scope: Scope, weigher: Weigher, leaks: dict[str, list[Change]]) -> None:
-        graph, accepted = self._graph, []
-        suspects = graph.suspects(scope.exact)
+    def _compare(self, audit: Audit, weigher: Weigher, leaks: dict[str, list[Change]]) -> None:
+        graph, words, accepted = self._graph, self.owners.vocabulary, []
+        suspects = graph.suspects(audit.exact)
         dropped = {id(place.obj): place.before for place in suspects if _is_dropped(place)}
         new_ids = functools.cache(lambda: set(map(id, self._old.young(exact=True) or ())))
 
@@ -123,23 +126,20 @@ class Objects(Probe):
                 change.old = dropped.get(id(change.old), change.old)
                 if _may_be_keyed_by_id(change) and change.key in new_ids():
                     change.old = readers.ABSENT  # It was that of a dead object at the same address.
-                if number < _MOST_CHANGES and (
-                    change.path in self._forked
-                    or verdicts.is_harmless(change, weigh, self.owners.vocabulary)
-                ):
+                if number < _MOST_CHANGES and verdicts.is_harmless(change, weigh, words):
                     harmless.append(change)
                 else:
                     leaks.setdefault(change.where, []).append(change)
             return harmless
 
         for place in sorted(suspects, key=lambda place: not place.is_users):
-            scope.require_time()
+            audit.require_time()
             if id(place.obj) not in dropped and (changes := place.changes() or _reordering(place)):
                 harmless = judge(changes)
-                if scope.exact and place.reader is not readers.SETTING:
+                if audit.exact and place.reader is not readers.SETTING:
                     graph.accept(place, harmless, all_of_them=len(harmless) == len(changes))
                     accepted += harmless
-        for changes in graph.polling.changes(scope):
+        for changes in graph.polling.changes(audit):
             judge(changes)
         graph.follow(filter(_needs_watching, accepted))
 
@@ -173,9 +173,10 @@ def _reordering(place: Place) -> list[Change]:
 
 
 def _identity(change: Change) -> tuple[int, ...]:
-    if isinstance(change.place.reader, readers.Members):
-        return (0,) if change.key is readers.ORDER else (id(change.old), id(change.new))
-    return id(change.key), id(change.new)
+    if change.key is readers.ORDER or change.place.reader is readers.SETTING:
+        return ()  # Their values are copies.
+    by_position = isinstance(change.place.reader, readers.Members)
+    return id(change.old if by_position else change.key), id(change.new)
 
 
 def _added(changes: list[Change]) -> list[Any]:

@@ -16,6 +16,7 @@ import resource
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,24 +39,16 @@ class Environment(SettingsProbe):
     advice = "Set it before the sweep starts, or pass the value as an argument."
     imports_may_change = True
 
-    def __init__(self) -> None:
-        self._entries: list[bytes] = []
-        self._reading: dict[str, object] = {}
-        super().__init__()
-
     def read(self) -> dict[str, object]:
         # libc's table, unlike os.environ, also shows os.putenv and native code's setenv.
         pointers = map(_ENVIRON.__getitem__, itertools.count()) if _ENVIRON else iter(())
-        entries: list[bytes] = list(itertools.takewhile(bool, pointers))
-        if entries != self._entries:
-            pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-            self._entries = entries
-            self._reading = {
-                f'os.environ["{name}"]': value
-                for name, _, value in pairs
-                if not name.startswith(first_use.VARIABLES)
-            }
-        return self._reading
+        entries: Iterator[bytes] = itertools.takewhile(bool, pointers)
+        pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+        return {
+            f'os.environ["{name}"]': value
+            for name, _, value in pairs
+            if not name.startswith(first_use.VARIABLES)
+        }
 
     def describe(self, where: str, old: object, new: object) -> str:
         verb = "set" if old is None else "deleted" if new is None else "changed"
@@ -106,8 +99,13 @@ def _named(function: object) -> str | None:
     return None if function is None else code_name(function)
 
 
+def _plain(options: Any) -> dict[str, object]:
+    simple = (bool, int, float, str, type(None))
+    return {k: v if type(v) in simple else code_name(v) for k, v in options.items()}
+
+
 class Interpreter(SettingsProbe):
-    """What Python and its standard library keep in C, where no module's globals show it."""
+    """Settings of Python, NumPy and scikit-learn that no module's globals show."""
 
     kind = "process-state"
     imports_may_change = True
@@ -117,6 +115,7 @@ class Interpreter(SettingsProbe):
         stack_size = threading.stack_size()  # Reading it resets it.
         threading.stack_size(stack_size)
         csv = sys.modules.get("_csv")
+        sklearn = getattr(sys.modules.get("sklearn._config"), "get_config", None)
         return {
             "gc.isenabled()": gc.isenabled(),
             "gc.set_threshold": gc.get_threshold(),
@@ -137,30 +136,10 @@ class Interpreter(SettingsProbe):
                 context.rounding,
                 [trap.__name__ for trap, is_on in context.traps.items() if is_on],
             ),
-        }
-
-
-def _plain(options: Any) -> dict[str, object]:
-    simple = (bool, int, float, str, type(None))
-    return {k: v if type(v) in simple else code_name(v) for k, v in options.items()}
-
-
-class Numerics(SettingsProbe):
-    """Settings that are created on first use, so that only their getters can be compared."""
-
-    kind = "process-state"
-    imports_may_change = True
-
-    def read(self) -> dict[str, object]:
-        state: dict[str, object] = {
             "numpy.seterr": np.geterr(),
-            "numpy.seterrcall": {"callback": _named(np.geterrcall())},
-            "numpy.random.set_bit_generator": {
-                "class": code_name(np.random.mtrand._rand._bit_generator)
-            },
-            "numpy.setbufsize": {"size": np.getbufsize()},
+            "numpy.seterrcall": _named(np.geterrcall()),
+            "numpy.random.set_bit_generator": code_name(np.random.mtrand._rand._bit_generator),
+            "numpy.setbufsize": np.getbufsize(),
             "numpy.set_printoptions": _plain(np.get_printoptions()),
+            "sklearn.set_config": _plain(sklearn()) if sklearn else None,
         }
-        if get_config := getattr(sys.modules.get("sklearn._config"), "get_config", None):
-            state["sklearn.set_config"] = _plain(get_config())
-        return state

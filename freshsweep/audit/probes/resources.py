@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from freshsweep.audit import first_use
 from freshsweep.audit.names import code_name
-from freshsweep.audit.probe import Probe, Scope, SettingsProbe
+from freshsweep.audit.probe import Audit, Probe, SettingsProbe
 from freshsweep.model.record import Finding
 from freshsweep.system import procfs
 
@@ -27,13 +27,10 @@ _CHILD, _PROCESS_GROUP = "child process", "torch.distributed"
 class Threads(Probe):
     """Python's threads. Native ones belong to pools, which are no leak."""
 
-    def __init__(self) -> None:
-        self.after_fork()
-
     def after_fork(self) -> None:
         self._known = set(sys._current_frames())
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         if not (new := sys._current_frames().keys() - self._known):
             return
         threads = {thread.ident: thread for thread in threading.enumerate()}
@@ -69,17 +66,14 @@ def _resource_tracker(attribute: str) -> object:
 
 
 class Children(Probe):
-    def __init__(self) -> None:
-        self.after_fork()
-
     def after_fork(self) -> None:
         self._known = {child.pid for child in _children()}
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         for child in _children():
             if child.pid == _resource_tracker("_pid"):
                 continue
-            scope.has_children = True
+            audit.has_children = True
             if child.pid not in self._known:
                 with suppress(psutil.NoSuchProcess):
                     yield Finding(
@@ -93,13 +87,11 @@ class Children(Probe):
 class ProcessGroups(SettingsProbe):
     kind = "resource"
     advice = "Call torch.distributed.destroy_process_group() in a finally block."
+    remark = "The number of process groups in {where} went from {old} to {new} in the trial."
 
     def read(self) -> dict[str, object]:
         groups = len(dist.distributed_c10d._world.pg_map) if dist.is_available() else 0
         return {_PROCESS_GROUP: groups}
-
-    def describe(self, where: str, old: object, new: object) -> str:
-        return f"The number of process groups in {where} went from {old} to {new} in the trial."
 
 
 def _descriptors() -> dict[int, str]:
@@ -120,9 +112,6 @@ def _cuda_driver_runs() -> bool:
 
 
 class Descriptors(Probe):
-    def __init__(self) -> None:
-        self.after_fork()
-
     def after_fork(self) -> None:
         self._known = _descriptors()
         self._had_driver = _cuda_driver_runs()
@@ -133,7 +122,7 @@ class Descriptors(Probe):
         yield
         self._known.update(_descriptors().items() - before.items())
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
+    def check(self, audit: Audit) -> Iterator[Finding]:
         now = _descriptors()
         opened = dict(now.items() - self._known.items())
         if any(target.startswith(_GPU) for target in opened.values()) or (
@@ -142,12 +131,12 @@ class Descriptors(Probe):
             self._had_driver = True
             # The driver opens pipes, sockets and events along with its devices.
             self._known |= {n: t for n, t in opened.items() if t.startswith(_GPU) or t[0] != "/"}
-        owned = any(found.where in (_CHILD, _PROCESS_GROUP) for found in scope.findings)
+        owned = any(found.where in (_CHILD, _PROCESS_GROUP) for found in audit.findings)
         on_gpu = any(target.startswith(_GPU) for target in now.values())
         for number, target in sorted(now.items() - self._known.items()):
             sort = _sort(target)
             if (
-                scope.is_rank  # torch's store keeps its sockets, and a rank is never used again.
+                audit.is_rank  # torch's store keeps its sockets, and a rank is never used again.
                 or target.startswith(first_use.FILES)
                 or number == _resource_tracker("_fd")
                 or (sort == "eventfd" and on_gpu)

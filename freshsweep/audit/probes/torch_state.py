@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from freshsweep.audit.probe import Scope, SettingsProbe
+from freshsweep.audit.probe import Audit, SettingsProbe
 from freshsweep.model.record import Finding
 from freshsweep.system import torch_switches
 from freshsweep.system.doubts import Doubts
@@ -34,9 +34,9 @@ class TorchFlags(SettingsProbe):
             state.setdefault(where, {})[name] = switch.get()
         return state
 
-    def check(self, scope: Scope) -> Iterator[Finding]:
-        yield from super().check(scope)
-        scope.doubts += self._missing
+    def check(self, audit: Audit) -> Iterator[Finding]:
+        yield from super().check(audit)
+        audit.doubts += self._missing
 
 
 class CudaSelection(SettingsProbe):
@@ -60,6 +60,7 @@ class InteropThreads(SettingsProbe):
 
     kind = "torch-flag"
     advice = "Call it where the module is imported."
+    remark = "The trial called {where}, which fails if a process calls it again."
 
     def __init__(self) -> None:
         self._calls = 0
@@ -76,27 +77,22 @@ class InteropThreads(SettingsProbe):
     def read(self) -> dict[str, object]:
         return {"torch.set_num_interop_threads": self._calls}
 
-    def describe(self, where: str, old: object, new: object) -> str:
-        return f"The trial called {where}, which fails if a process calls it again."
-
 
 class CompiledCode(SettingsProbe):
     """What torch.compile has seen decides how it compiles next, and when it gives up."""
 
     kind = "module-state"
     advice = "Call torch.compiler.reset() before the objective returns."
+    remark = (
+        "{where} keeps the code that the trial compiled, so a later trial may be compiled "
+        "for dynamic shapes, or not at all."
+    )
 
     def read(self) -> dict[str, object]:
         frames = sys.modules.get("torch._dynamo.convert_frame")
         # The eager backend makes no such graphs, and computes the same whatever it has seen.
         graphs = frames and frames.counters.get("aot_autograd", {}).get("total")
         return {"torch.compile": graphs if frames and frames.input_codes.seen else None}
-
-    def describe(self, where: str, old: object, new: object) -> str:
-        return (
-            f"{where} keeps the code that the trial compiled, so a later trial may be compiled "
-            "for dynamic shapes, or not at all."
-        )
 
 
 class Autocast(SettingsProbe):

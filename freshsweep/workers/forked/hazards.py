@@ -8,7 +8,6 @@ import os
 import stat
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -23,18 +22,12 @@ _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
 _OMP_PAUSE_HARD = 2
 
 
-@dataclass(frozen=True)
-class OpenFile:
+def reopen(descriptor: int, offset: int) -> None:
     """A file that the import opened for reading. Each worker needs an offset of its own."""
-
-    descriptor: int
-    offset: int
-
-    def reopen(self) -> None:
-        fresh = procfs.open_again(self.descriptor)
-        os.lseek(fresh, self.offset, os.SEEK_SET)
-        os.dup2(fresh, self.descriptor, inheritable=os.get_inheritable(self.descriptor))
-        os.close(fresh)
+    fresh = procfs.open_again(descriptor)
+    os.lseek(fresh, offset, os.SEEK_SET)
+    os.dup2(fresh, descriptor, inheritable=os.get_inheritable(descriptor))
+    os.close(fresh)
 
 
 class ImportWatch:
@@ -47,12 +40,10 @@ class ImportWatch:
         self._mappings = _shared_mappings()
         self._threads = _threads()
 
-    def files_to_reopen(self) -> list[OpenFile]:
-        return [
-            OpenFile(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR))
-            for descriptor in self._new_descriptors()
-            if _is_read_only_file(descriptor)
-        ]
+    def offsets(self) -> dict[int, int]:
+        """Of the files to `reopen`, by their descriptors."""
+        files = filter(_is_read_only_file, self._new_descriptors())
+        return {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in files}
 
     def hazards(self) -> list[Finding]:
         if torch.cuda.is_initialized():

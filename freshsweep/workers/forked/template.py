@@ -22,7 +22,7 @@ from freshsweep.trials.command.script import Script
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
 from freshsweep.workers.forked import exiting, warmup
-from freshsweep.workers.forked.hazards import ImportWatch, OpenFile
+from freshsweep.workers.forked.hazards import ImportWatch, reopen
 from freshsweep.workers.forked.program import Program
 from freshsweep.workers.forked.worker import DOUBTS, WorkerProcess, load_profiler
 
@@ -61,7 +61,7 @@ def main(descriptor: int) -> None:
         return
     gc.collect()
     gc.freeze()  # A worker's collections then leave the shared pages alone.
-    Template(channel, plan, program, watch.files_to_reopen()).serve()
+    Template(channel, plan, program, watch.offsets()).serve()
 
 
 def _explain(error: BaseException) -> str:
@@ -83,12 +83,12 @@ def _user_files(plan: Plan) -> set[str]:
 
 class Template:
     def __init__(
-        self, channel: Channel, plan: Plan, program: Program | None, files: list[OpenFile]
+        self, channel: Channel, plan: Plan, program: Program | None, offsets: dict[int, int]
     ) -> None:
         self._channel = channel
         self._plan = plan
         self._program = program
-        self._files = files
+        self._offsets = offsets
         self._workers: dict[int, int] = {}  # pid: worker
         self._unreported: list[tuple[float, Exited]] = []
         self._stopping = False
@@ -145,8 +145,8 @@ class Template:
             for descriptor in (output, *self._wake_up):
                 os.close(descriptor)
             self._channel.close()
-            for file in self._files:
-                file.reopen()
+            for descriptor, offset in self._offsets.items():
+                reopen(descriptor, offset)
             WorkerProcess(Channel.inherited(line), self._plan, self._program).serve()
             os._exit(0)
         except BaseException:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import torch
 
-from freshsweep.audit.auditor import Audit
+from freshsweep.audit.probe import Audit
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
@@ -182,14 +182,14 @@ class WorkerProcess:
             os._exit(0 if result.failure is None else 1)
         duration, memory = time.monotonic() - started, meter.peaks()
         uuids = meter.cuda_uuids()
-        cuda = CudaUse(uuids, bool(uuids) and _uses_cudnn(), _cuda_variables() != variables)
+        used_cudnn = bool(uuids) and procfs.has_mapped(b"libcudnn_engines")  # Loaded on first use.
+        cuda = CudaUse(uuids, used_cudnn, _cuda_variables() != variables)
         result = result.measuring(duration_s=duration, memory=memory)
         if profiler:
             with DOUBTS.on_failure(_NO_PROFILE):
                 profile, advice = profiler.stop(memory)
-                result = result.measuring(
-                    profile=profile if settings.profile else None, findings=advice
-                )
+                profiled = profile if settings.profile else None
+                result = result.measuring(profile=profiled, findings=advice)
         return dataclasses.replace(result, cuda=cuda, doubts=tuple(DOUBTS)), meter
 
     def _failed(self, error: BaseException) -> Result:
@@ -242,11 +242,6 @@ def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:
 def _cuda_variables() -> dict[str, str]:
     names = filter(_READ_AS_CUDA_STARTS.match, os.environ)
     return {name: os.environ[name] for name in names if name != "CUDA_MODULE_LOADING"}
-
-
-def _uses_cudnn() -> bool:
-    """cuDNN loads its engines on first use."""
-    return procfs.has_mapped(b"libcudnn_engines")
 
 
 def _cap_gpu_memory(limit: int | None) -> None:
