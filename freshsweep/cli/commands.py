@@ -7,11 +7,15 @@ import sys
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from freshsweep.errors import FreshsweepError, redact
+from freshsweep.model.paths import SweepPaths
+
+if TYPE_CHECKING:
+    from freshsweep.model.sweep import Sweep
 
 app = typer.Typer(
     help="Hyperparameter sweeps for PyTorch in which no trial is changed by the ones before it.",
@@ -42,6 +46,12 @@ Overrides = Annotated[
 SweepPlace = Annotated[str, typer.Argument(help="A sweep's folder or its config file.")]
 Number = Annotated[str, typer.Argument(help='A trial\'s number, or "best".')]
 LookOption = Annotated[Look, typer.Option("--format")]
+
+
+def _read(place: str) -> Sweep:
+    from freshsweep.storage.lookup import find_sweep
+
+    return find_sweep(place).read()
 
 
 def _show_version(asked: bool) -> None:
@@ -78,25 +88,27 @@ def run(target: Target, overrides: Overrides = None) -> None:
 @app.command()
 def status(sweep: SweepPlace) -> None:
     """Show outcomes, the best trial, running trials, memory and findings."""
-    from freshsweep.cli import viewing
+    from freshsweep.views.terminal.status import print_status
 
-    viewing.status(sweep)
+    print_status(_read(sweep))
 
 
 @app.command()
 def show(sweep: SweepPlace, number: Number) -> None:
     """Show one trial, with the end of its log."""
-    from freshsweep.cli import viewing
+    from freshsweep.views.digest import pick
+    from freshsweep.views.terminal.show import print_trial
 
-    viewing.show(sweep, number)
+    print_trial(found := _read(sweep), pick(found, number))
 
 
 @app.command()
 def export(sweep: SweepPlace, form: Annotated[Data, typer.Option("--format")] = Data.json) -> None:
     """Print every trial's record."""
-    from freshsweep.cli import viewing
+    from freshsweep.views.export import to_csv, to_json
+    from freshsweep.views.terminal.printer import write_stdout
 
-    viewing.export(sweep, as_csv=form == Data.csv)
+    write_stdout((to_csv if form == Data.csv else to_json)(_read(sweep).records))
 
 
 @app.command()
@@ -107,9 +119,13 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page that opens offline."""
-    from freshsweep.cli import viewing
+    from freshsweep.views.page.report import write_report
+    from freshsweep.views.terminal.printer import write_stdout
 
-    viewing.report(sweep, output)
+    found = _read(sweep)
+    output = output or SweepPaths(found.dir).report
+    write_report(found, output)
+    write_stdout(f"{output}\n")
 
 
 @app.command()

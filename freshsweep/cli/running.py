@@ -8,11 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from freshsweep.cli.viewing import pick
 from freshsweep.config import Config, load_config, parse_value
 from freshsweep.errors import Halted, Interrupted, Refused, redact
 from freshsweep.model.record import TrialRecord
-from freshsweep.model.sweep import Progress, Sweep
+from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator import launch, solo
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.orchestrator.pool.interface import Pool
@@ -53,7 +52,7 @@ def run(config: Config, arguments: list[str], pool: Pool) -> int:
             launch.run_config(held, config, pool, command)
         except (Halted, Interrupted) as error:
             stop = error
-        sweep = held.sweep()
+        sweep = held.sweep(alive=False) if held.has_begun else None
     if sweep:
         print_summary(sweep)
     if stop is not None:
@@ -63,23 +62,14 @@ def run(config: Config, arguments: list[str], pool: Pool) -> int:
     return 0 if sweep and any(record.state == "COMPLETE" for record in sweep.records) else 1
 
 
-class _Commentary:
+class _Commentary(Observer):
     """The observer of a few trials whose result is all that counts."""
 
     def __init__(self, *, each_trial: bool = False) -> None:
         self._each_trial = each_trial
 
-    def begin(self, sweep: Sweep) -> None:
-        pass
-
-    def tick(self, progress: Progress) -> None:
-        pass
-
     def note(self, text: str) -> None:
         _say(text)
-
-    def hint(self, text: str) -> None:
-        pass
 
     def finished(self, record: TrialRecord) -> None:
         if self._each_trial:
@@ -127,7 +117,7 @@ def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
 @_stoppable
 def replay(place: str, number: str) -> int:
     stored = find_sweep(place)
-    before = pick(stored.read(), number)
+    before = digest.pick(stored.read(), number)
     if not digest.is_finished(before):
         raise Refused(f"Trial {before.number} has not finished, so there is nothing to compare.")
     after = solo.replay(stored, before.number, _Commentary())

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, model_serializer
+from pydantic import model_serializer
 
 from freshsweep.config import scalars
 from freshsweep.config.mistakes import Mistake, refusing, shown, unknown
@@ -30,7 +30,7 @@ class Algorithm(Model):
     """A sampler or a pruner: its short name, and the arguments that were given."""
 
     name: str
-    arguments: dict[str, Any] = Field(default_factory=dict)
+    arguments: dict[str, Any] = {}
 
     @model_serializer
     def written(self) -> dict[str, Any]:

@@ -74,25 +74,21 @@ class Config(Settings):
     source: Path | None = None
     objective: Annotated[str | None, Check(locations.check_objective)] = None
     command: Annotated[list[str] | None, Check(check_command)] = None
-    metric: Annotated[list[str], Check(_patterns)] = Field(default_factory=list)
+    metric: Annotated[list[str], Check(_patterns)] = []
     result: Annotated[Literal["last", "best"], Check(one_of("last", "best"))] = "last"
-    space: Annotated[dict[str, Parameter], Check(flat_space), AfterValidator(check_space)] = Field(
-        default_factory=dict
-    )
+    space: Annotated[dict[str, Parameter], Check(flat_space), AfterValidator(check_space)] = {}
     name: str = Field(default=None, validate_default=True)
     storage: Annotated[str | None, Check(locations.check_storage)] = None
     trials: Annotated[int | None, Check(optional(whole(1)))] = None
-    direction: Annotated[list[Literal["minimize", "maximize"]], Check(_directions)] = Field(
-        default=["minimize"]
-    )
+    direction: Annotated[list[Literal["minimize", "maximize"]], Check(_directions)] = ["minimize"]
     sampler: Annotated[Algorithm, Check(SAMPLERS.read)] = _DEFAULT_SAMPLER
     pruner: Annotated[Algorithm, Check(PRUNERS.read)] = _DEFAULT_PRUNER
-    enqueue: Annotated[list[dict[str, Any]], Check(_points)] = Field(default_factory=list)
+    enqueue: Annotated[list[dict[str, Any]], Check(_points)] = []
 
     @classmethod
     def restore(cls, data: Mapping[str, Any]) -> Self:
         """From `model_dump`. The files, variables and packages that it names need not exist."""
-        return refusing(lambda: cls.model_validate(data), lambda key: "the stored config")
+        return refusing(lambda: cls.model_validate(data), "the stored config")
 
     @property
     def folder(self) -> Path:
@@ -111,7 +107,7 @@ class Config(Settings):
         expand = partial(locations.expand_storage, base=self.root)
         url: str = refusing(
             lambda: under(expand, self.storage, "storage"),
-            lambda key: self.source.name if self.source else "",
+            self.source.name if self.source else "",
         )
         return url
 

@@ -26,8 +26,8 @@ class Mistake(ValueError):
         self.key: Key = key
 
 
-def refusing(read: Callable[[], T], origin: Callable[[Key], str] = lambda key: "") -> T:
-    """Call `read`, and raise its first mistake as a ConfigError. `origin` says where a key is."""
+def refusing(read: Callable[[], T], origin: str = "") -> T:
+    """Call `read`, and raise its first mistake as a ConfigError. `origin` says what was read."""
     try:
         return read()
     except Mistake as mistake:
@@ -37,7 +37,7 @@ def refusing(read: Callable[[], T], origin: Callable[[Key], str] = lambda key: "
         cause = first.get("ctx", {}).get("error")
         key = (*first["loc"], *getattr(cause, "key", ()))
         problem = first["msg"] if cause is None else str(cause)
-    line = ": ".join(part for part in (origin(key), _dotted(key), problem) if part)
+    line = ": ".join(part for part in (origin, _dotted(key), problem) if part)
     # Raised out here, so that no chained exception keeps the input.
     raise ConfigError(_printable(line))
 

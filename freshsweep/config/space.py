@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator as Check
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from freshsweep.config import limits, scalars
 from freshsweep.config.mistakes import Mistake, shown, unknown
@@ -80,7 +80,7 @@ class Parameter(Model):
     log: Annotated[bool, Check(scalars.switch)] = False
     step: Annotated[int | float | None, Check(scalars.number)] = None
     choices: Annotated[list[Scalar] | None, Check(distinct_values)] = None
-    when: Annotated[dict[str, list[Scalar]], Check(_conditions)] = Field(default_factory=dict)
+    when: Annotated[dict[str, list[Scalar]], Check(_conditions)] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

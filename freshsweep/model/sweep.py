@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from freshsweep.model.record import Frozen, TrialRecord
 
@@ -52,7 +52,7 @@ class Progress:
     seconds_until_timeout: float | None = None
 
 
-class Observer(Protocol):
+class Observer:
     """Follows a running sweep. Every call comes from the driver's loop and must be quick."""
 
     def begin(self, sweep: Sweep) -> None:
@@ -65,7 +65,7 @@ class Observer(Protocol):
         """At the end: a setting that would have helped."""
 
     def tick(self, progress: Progress) -> None:
-        """Called on every turn of the loop, which may be thousands of times a second."""
+        """Called up to twenty times a second."""
 
     def finished(self, record: TrialRecord) -> None:
         """The trial is finished and in the database."""

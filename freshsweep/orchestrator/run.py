@@ -49,24 +49,21 @@ class Run:
         self._entry = stored or StudyEntry(seed=secrets.randbits(31) if seed is None else seed)
         self.seed = self._entry.seed if seed is None else seed
         self.space_check = resume.SpaceCheck(self.mirror.trials, self.note)
-        self._has_begun = False
+        self.has_begun = False
         self._warnings: set[str] = set()
 
     @property
     def finished(self) -> int:
         return sum(trial.state.is_finished() for trial in self.mirror.trials)
 
-    def sweep(self) -> Sweep | None:
-        """None until the run has begun."""
-        if not self._has_begun:
-            return None
-        return lookup.describe(self.study, self.folder, self._url, self._entry, alive=False)
+    def sweep(self, *, alive: bool) -> Sweep:
+        return lookup.describe(self.study, self.folder, self._url, self._entry, alive=alive)
 
     def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
         name, driver = self.study.study_name, self.mirror.held.driver
         lookup.point_to(SweepPaths(self.folder), name, self._url, config)
-        self._has_begun, finished = True, self.finished
+        self.has_begun, finished = True, self.finished
         self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
         if self.seed != self._entry.seed:
             before = self._entry.seed
@@ -80,9 +77,7 @@ class Run:
         )
         resume.take_up_unfinished(self.mirror, self.note)
         self.mirror.flush()
-        self.observer.begin(
-            lookup.describe(self.study, self.folder, self._url, self._entry, alive=True)
-        )
+        self.observer.begin(self.sweep(alive=True))
 
     def note(self, text: str) -> None:
         self.log.write(text)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.views.text import counted
@@ -87,6 +88,23 @@ def best_trials(
         if not any(rival != loss and all(map(float.__le__, rival, loss)) for rival, _ in rivals):
             front.append((loss, record))
     return [record for _, record in front]
+
+
+def pick(sweep: Sweep, number: str) -> TrialRecord:
+    if number.lower() == "best":
+        best = best_trials(sweep.records, sweep.directions)
+        if not best:
+            raise Refused(f"There is no best trial: {why_no_best(sweep.records)}.")
+        if len(best) > 1:
+            front = ", ".join(str(record.number) for record in best[:20])
+            raise Refused(f"With several objectives, several trials are best; pick one of {front}.")
+        return best[0]
+    if not (number.isascii() and number.isdigit() and len(number) < 12):
+        raise Refused(f'"{number}" is neither a trial\'s number nor "best".')
+    if int(number) >= len(sweep.records):
+        known = f"are 0 to {len(sweep.records) - 1}" if sweep.records else "have not begun"
+        raise Refused(f"There is no trial {number}: this sweep's trials {known}.")
+    return sweep.records[int(number)]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from freshsweep.config.keys import Config
 from freshsweep.config.locations import absolute, located
-from freshsweep.config.mistakes import Key, Mistake, conceal, refusing, unknown
+from freshsweep.config.mistakes import Mistake, conceal, refusing, unknown
 from freshsweep.config.reading.files import SUFFIXES, read_file
 from freshsweep.config.reading.overrides import TEXT_KEYS, read_override, with_key
 from freshsweep.config.reading.yaml_reader import read_yaml
@@ -29,20 +29,16 @@ def load_config(target: str | Path, overrides: Sequence[str] = (), **values: Any
         label, data = "", located({"objective": name}, Path.cwd())
     else:
         label = conceal(name)
-        data = refusing(lambda: _from_file(absolute(name, Path.cwd())), lambda key: label)
+        data = refusing(lambda: _from_file(absolute(name, Path.cwd())), label)
 
-    typed = refusing(lambda: [read_override(item) for item in overrides], lambda key: _COMMAND_LINE)
-    data = refusing(lambda: _changed(data, typed), lambda key: _COMMAND_LINE)
+    typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
+    data = refusing(lambda: _changed(data, typed), _COMMAND_LINE)
     data = refusing(lambda: _changed(data, list(values.items())))
-
-    def origin(key: Key) -> str:
-        if any(_overlaps(key, changed) for changed in values):
-            return f"{label}, as overridden" if label else ""
-        if any(_overlaps(key, changed) for changed, _ in typed):
-            return f"{label}, as changed on the {_COMMAND_LINE}" if label else _COMMAND_LINE
-        return label
-
-    return refusing(lambda: _checked(data), origin)
+    if typed:
+        label = f"{label}, as changed on the {_COMMAND_LINE}" if label else _COMMAND_LINE
+    elif values and label:
+        label += ", as overridden"
+    return refusing(lambda: _checked(data), label)
 
 
 def with_overrides(config: Config, **values: Any) -> Config:
@@ -59,7 +55,7 @@ def make_settings(**values: Any) -> Settings:
 
 def parse_value(text: str) -> Any:
     """One value from the command line, read as a config file's would be."""
-    return refusing(lambda: settle(read_yaml(text)), lambda key: _COMMAND_LINE)
+    return refusing(lambda: settle(read_yaml(text)), _COMMAND_LINE)
 
 
 def _is_objective(target: str) -> bool:
@@ -87,12 +83,6 @@ def _checked(data: Mapping[str, Any]) -> Config:
     config = Config.model_validate({"root": Path.cwd(), **data})
     config._check_machine()
     return config
-
-
-def _overlaps(key: Key, changed: str) -> bool:
-    """Whether one of the two keys lies inside the other."""
-    dotted = ".".join(map(str, key)) + "."
-    return dotted.startswith(changed + ".") or changed.startswith(dotted)
 
 
 def _check_user_key(key: str) -> None:

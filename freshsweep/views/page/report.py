@@ -13,8 +13,8 @@ from plotly.offline import get_plotlyjs
 
 from freshsweep.errors import Refused
 from freshsweep.model.sweep import Sweep
+from freshsweep.views import digest, text
 from freshsweep.views.page import answer, memory_use, parameters, plots, table, timeline
-from freshsweep.views.text import clean
 
 
 def write_report(sweep: Sweep, output: Path) -> None:
@@ -47,7 +47,9 @@ def render(sweep: Sweep) -> str:
     environment.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     return environment.from_string(_asset("report.html.j2")).render(
         sweep=sweep,
-        answer=answer.of(sweep),
+        answer=answer,
+        digest=digest,
+        text=text,
         sections=sections,
         colours=plots.COLOURS,
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
@@ -68,7 +70,7 @@ def _asset(name: str) -> str:
 
 def _clean_text(value: object) -> object:
     """Applied to all that the template prints, except what is already marked as markup."""
-    return value if hasattr(value, "__html__") else clean(str(value))
+    return value if hasattr(value, "__html__") else text.clean(str(value))
 
 
 def _sha256(script: str) -> str:

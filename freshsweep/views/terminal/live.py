@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self, TextIO, cast
 
 from freshsweep.model.record import TrialRecord
-from freshsweep.model.sweep import Direction, Progress, Sweep
+from freshsweep.model.sweep import Direction, Observer, Progress, Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import GAP, Printer, is_terminal
@@ -60,8 +60,8 @@ class Tally:
         return str(self.finished) if self.target is None else f"{self.finished}/{self.target}"
 
 
-class LiveDisplay:
-    """An `Observer` of a sweep. It starts no thread: the driver's ticks redraw it."""
+class LiveDisplay(Observer):
+    """It starts no thread: the driver's ticks redraw it."""
 
     def __init__(self, bar: bool = True, trial_lines: bool = True) -> None:
         self._wants_bar = bar and is_terminal(sys.stderr)
