@@ -10,16 +10,6 @@ MAX_VALUE_BYTES = 16 << 20
 MAX_STEP = 2**31 - 1
 
 
-def check_key(key: object) -> None:
-    if not isinstance(key, str):
-        raise TypeError(f"A name must be a string, and {key!r} is not.")
-    if len(key) > MAX_KEY_CHARACTERS or "\0" in key:
-        raise ValueError(
-            f"The name {key[:40]!r} must have at most {MAX_KEY_CHARACTERS} characters, and no NUL."
-        )
-    key.encode()
-
-
 def storable(key: str, value: Any) -> Any:
     """The value as the database would give it back, with arrays and tensors as plain values."""
 
@@ -30,7 +20,13 @@ def storable(key: str, value: Any) -> Any:
             f'The attribute "{key}" holds a {type(item).__name__}, which is not JSON serializable.'
         )
 
-    check_key(key)
+    if not isinstance(key, str):
+        raise TypeError(f"A name must be a string, and {key!r} is not.")
+    if len(key) > MAX_KEY_CHARACTERS or "\0" in key:
+        raise ValueError(
+            f"The name {key[:40]!r} must have at most {MAX_KEY_CHARACTERS} characters, and no NUL."
+        )
+    key.encode()
     text = json.dumps(value, default=plain)
     if len(text) > MAX_VALUE_BYTES:
         raise ValueError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy
 from optuna.exceptions import StorageInternalError
-from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -109,10 +109,6 @@ def url_of(storage: BaseStorage) -> str | None:
         return sqlite_url(file) if file else None
     journal = optuna_compat.journal_file(storage)
     return journal and JOURNAL + os.path.abspath(journal)
-
-
-def is_in_memory(storage: BaseStorage) -> bool:
-    return isinstance(storage, InMemoryStorage)
 
 
 def mend_journal(url: str | None) -> None:

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import psutil
 import sqlalchemy
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, InMemoryStorage
 from sqlalchemy.exc import SQLAlchemyError
 
 from freshsweep.storage import backends, optuna_compat
@@ -45,7 +45,7 @@ def lock_for(storage: BaseStorage, name: str) -> Lock:
         return FileLock(file, name)
     if database and database.engine.dialect.name == "postgresql":
         return AdvisoryLock(database.engine, name)
-    if backends.is_in_memory(storage):
+    if isinstance(storage, InMemoryStorage):
         return ProcessLock((id(storage), name))
     return Lease(storage, name)
 

@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, InMemoryStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from freshsweep.storage import attrs, backends, optuna_compat
+from freshsweep.storage import attrs, optuna_compat
 from freshsweep.storage.held import HeldStudy
 
 _TABLES = ("params", "distributions", "user_attrs", "system_attrs", "intermediate_values")
@@ -44,7 +44,7 @@ class Mirror(BaseStorage):
         self._numbers: dict[int, int] = {}
         self._stored: dict[int, FrozenTrial] = {}
         """What the database has of each trial that has changed since."""
-        self._needs_json = not backends.is_in_memory(held.storage)
+        self._needs_json = not isinstance(held.storage, InMemoryStorage)
         self._study_attrs = {
             kind: dict(self._real(f"get_study_{kind}_attrs", held.study_id))
             for kind in ("user", "system")

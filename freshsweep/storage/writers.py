@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial
 
 from freshsweep.storage import optuna_compat
 
-K = TypeVar("K")
 Change = tuple[FrozenTrial, FrozenTrial]
 """As stored, and as it is now."""
 
 _UNSET = object()
 
 
-def changed(old: Mapping[K, Any], new: Mapping[K, Any]) -> Iterator[tuple[K, Any]]:
+def changed(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
     return ((key, value) for key, value in new.items() if old.get(key, _UNSET) is not value)
 
 
