@@ -77,7 +77,7 @@ def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
     try:
         storage.get_study_id_from_name(config.name)
     except KeyError:
-        with suppress(DuplicatedStudyError), quiet_optuna():
+        with suppress(DuplicatedStudyError), optuna_compat.quiet_optuna():
             storage.create_new_study(ways, config.name)
     return optuna.Study(config.name, storage)
 
@@ -95,13 +95,3 @@ def _with_direction(config: Config, study: optuna.Study) -> optuna.Study:
         f'The study "{config.name}" has direction {", ".join(stored)}, and the config says'
         f" {', '.join(config.direction)}. {resume.NEW_STUDY}"
     )
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)

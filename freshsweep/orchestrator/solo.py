@@ -26,11 +26,11 @@ from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out, objective_of
-from freshsweep.orchestrator.opening import open_study, quiet_optuna
+from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
-from freshsweep.storage.optuna_compat import storage_of, study_id
+from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
 
 MOST_SETTINGS = 256
 

@@ -24,8 +24,12 @@ pytestmark = pytest.mark.filterwarnings(
 IS_4 = optuna.__version__.startswith("4.")
 
 
-def test_the_installed_optuna_passes_the_check_that_an_untested_one_gets(untested):
-    check_optuna()
+def test_the_installed_optuna_passes_the_check_that_an_untested_one_gets(untested, caplog):
+    with caplog.at_level("INFO", "optuna"):
+        optuna.logging.get_logger("optuna").addHandler(caplog.handler)
+        check_optuna()
+        optuna.logging.get_logger("optuna").removeHandler(caplog.handler)
+    assert caplog.messages == []
 
 
 def test_a_trial_has_no_state_or_method_that_the_forwarding_trial_does_not_know():

@@ -30,7 +30,8 @@ def check_optuna() -> None:
     if not is_tested():
         from freshsweep.storage.optuna_compat.checks import check_all
 
-        check_all()
+        with quiet_optuna():
+            check_all()
 
 
 @contextmanager
@@ -46,6 +47,16 @@ def needed_for(purpose: str) -> Iterator[None]:
             f" needs to {purpose} ({type(error).__name__}: {error}). Upgrade freshsweep, or run:"
             f" pip install 'optuna=={TESTED[-1]}.*'"
         ) from None
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
 
 
 def storage_of(study: optuna.Study) -> BaseStorage:
