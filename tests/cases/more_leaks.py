@@ -568,7 +568,9 @@ def _phases() -> Iterator[int]:
 
 _PHASES = _phases()
 next(_PHASES)
-_SCRIPTED = torch.jit.script(nn.BatchNorm1d(4))
+_SCRIPTED = nn.BatchNorm1d(4)
+if hasattr(torch.jit, "script"):  # torch 2.16 has none.
+    _SCRIPTED = torch.jit.script(_SCRIPTED)
 
 
 @leak("module-state")

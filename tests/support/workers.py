@@ -66,6 +66,7 @@ class Workers:
         env |= {"CASE_MODULES": " ".join(modules), "HF_HUB_OFFLINE": "1", **variables}
         gpus = tuple(nvml.visible_devices()[:1]) if gpu else ()
         self._supervisor = Supervisor(Launch(plan, env, "here", gpus))
+        self._is_down = False
 
     def __enter__(self):
         return self
@@ -83,10 +84,12 @@ class Workers:
         cases = {"cases": [case] if isinstance(case, str) else case}
         trial = optuna.create_trial(state=optuna.trial.TrialState.RUNNING, user_attrs=cases)
         orders = [Task((number, 1), seed, pickle.dumps(trial), alone=alone, width=0)]
+        assert not self._is_down, "The supervisor went down in an earlier test."
         events, deadline = {}, time.monotonic() + PATIENCE_S
         while Ended not in events:
             events |= {type(event): event for event in self._supervisor.mailbox.exchange(orders)}
-            assert Down not in events, events[Down].reason
+            self._is_down = Down in events
+            assert not self._is_down, events[Down].reason
             assert time.monotonic() < deadline, f"{case} never ended"
             orders = []
         result = events[Ended].result
