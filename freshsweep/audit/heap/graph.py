@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._config_module import ConfigModule
 
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, raw, readers
@@ -192,7 +193,7 @@ class Graph:
             self.known[id(obj)] = obj
             self.known[id(namespace(obj))] = namespace(obj)
             place = self._place(obj, readers.NAMESPACE, parent, key, depth)
-            if is_a(obj, ModuleType) and type(obj).__name__.startswith("ConfigModule"):
+            if is_a(obj, ConfigModule):
                 self._add_settings(place)
             return
         if depth == USER and self._room <= 0:
