@@ -1,7 +1,5 @@
 """`optimize` and `run`."""
 
-from __future__ import annotations
-
 import math
 import os
 import signal

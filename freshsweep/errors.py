@@ -1,7 +1,5 @@
 """The errors that freshsweep raises on purpose, and the scrubbing of their text."""
 
-from __future__ import annotations
-
 import re
 import signal
 

@@ -1,7 +1,5 @@
 """Telling what a library sets up for itself on first use from what a trial changed."""
 
-from __future__ import annotations
-
 import functools
 import re
 

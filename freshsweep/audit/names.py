@@ -1,7 +1,5 @@
 """Naming objects without running their code, and without showing what may be secret."""
 
-from __future__ import annotations
-
 import functools
 import re
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType

@@ -1,7 +1,5 @@
 """What every probe has in common."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterator

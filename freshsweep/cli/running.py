@@ -1,7 +1,5 @@
 """The commands that run trials: `run`, `check`, `compare` and `replay`. Each gives its status."""
 
-from __future__ import annotations
-
 import functools
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """The sweep keys: what to run, over which values, and where the study is kept."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings

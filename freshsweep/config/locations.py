@@ -1,7 +1,5 @@
 """The keys that name a place: a folder, an objective, a storage."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Turns whatever is wrong with a config into one line that holds no password."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import re

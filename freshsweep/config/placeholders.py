@@ -1,7 +1,5 @@
 """A command's argument list: its placeholders, and the text that takes their place."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

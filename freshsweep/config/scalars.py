@@ -1,7 +1,5 @@
 """What a bare word means, and the checks that single values go through."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import re

@@ -1,7 +1,5 @@
 """The run keys: where and how trials run, whatever they compute."""
 
-from __future__ import annotations
-
 import os
 from datetime import time, timedelta
 from pathlib import Path

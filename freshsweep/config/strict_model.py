@@ -1,7 +1,5 @@
 """The base of the config's models: frozen, closed to unknown keys, and plain about mistakes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 

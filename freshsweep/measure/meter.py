@@ -1,7 +1,5 @@
 """A trial's own memory, measured from inside its process."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import os

@@ -1,7 +1,5 @@
 """Where a trial's peak went and which dtype it computed in, seen from its first steps."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The paths in a sweep's folder. Those of a trial belong to `TrialFiles`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Seeds that follow from a sweep's seed."""
 
-from __future__ import annotations
-
 import hashlib
 
 

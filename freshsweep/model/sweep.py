@@ -1,7 +1,5 @@
 """What the driver and the storage tell the views about a sweep."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal

@@ -1,7 +1,5 @@
 """The driver's loop."""
 
-from __future__ import annotations
-
 from freshsweep.errors import Interrupted
 from freshsweep.model.sweep import Progress
 from freshsweep.orchestrator.decide.admission import Admission

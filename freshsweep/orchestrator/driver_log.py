@@ -1,7 +1,5 @@
 """driver.log: what the driver did and when, for finding out afterwards what happened."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler

@@ -1,7 +1,5 @@
 """When a run stops starting trials, and how failures end it."""
 
-from __future__ import annotations
-
 import copy
 import math
 import pickle

@@ -1,7 +1,5 @@
 """The one source of what the driver acts on: signals, the pool's news, and timers."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time

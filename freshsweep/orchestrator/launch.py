@@ -1,7 +1,5 @@
 """What a run is to do, from a config or from a study and a function; and carrying it out."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress

@@ -1,7 +1,5 @@
 """An admitted trial's attempts: how one starts, and what its end leads to."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The one way to open a study for a run: take its lock, and put the mirror before its storage."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path

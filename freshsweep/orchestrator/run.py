@@ -1,7 +1,5 @@
 """One run of a sweep: the study while this driver holds it, and how the run speaks."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from pathlib import Path

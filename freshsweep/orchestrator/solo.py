@@ -1,7 +1,5 @@
 """`check`, `compare` and `replay`: a few trials of a study in memory, with no Ray."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import itertools

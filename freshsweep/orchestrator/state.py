@@ -1,7 +1,5 @@
 """What the driver knows: one table of active trials, and the supervisors that run them."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator

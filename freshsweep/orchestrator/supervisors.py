@@ -1,7 +1,5 @@
 """The driver's supervisors: their arrival, their vetting, their loss and their release."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Container
 

@@ -1,7 +1,5 @@
 """What a stored attribute may hold. A bad one fails in the trial that sets it, not at a write."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Opening a storage by its URL, and telling what kind an open one is."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What freshsweep keeps in a study's attributes, and the records made from it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

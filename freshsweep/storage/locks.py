@@ -1,7 +1,5 @@
 """One driver at a time holds a study, by a lock that dies with it."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os

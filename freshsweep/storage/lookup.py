@@ -1,7 +1,5 @@
 """Finding a sweep's study from its folder or its config file, to read it."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The driver's storage: reads come from memory, and writes reach the database at `flush`."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Container, Sequence
 from datetime import datetime

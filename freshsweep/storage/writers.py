@@ -1,7 +1,5 @@
 """Writing the difference between two versions of a trial. Writing it twice does no harm."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

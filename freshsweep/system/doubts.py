@@ -1,7 +1,5 @@
 """What could not be measured, audited or carried here, and why. None of it fails a trial."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """What this process may use of its own machine."""
 
-from __future__ import annotations
-
 import math
 import os
 from contextlib import suppress

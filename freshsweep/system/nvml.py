@@ -1,7 +1,5 @@
 """What nvidia-smi shows. Every answer is empty or None where NVML has none."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import dataclass

@@ -4,8 +4,6 @@
 detaches. When we die, when the program dies, or on SIGTERM, it kills everything below it.
 """
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """The one reader of /proc. It imports little, since every keeper loads it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

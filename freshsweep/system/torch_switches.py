@@ -3,8 +3,6 @@
 Nothing here imports torch, which the caller of `optimize` may not have loaded.
 """
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Which code is the user's, and whether two machines have the same of it."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """The trial, study and storage that an objective sees. They forward to the driver."""
 
-from __future__ import annotations
-
 import abc
 import pickle
 import warnings

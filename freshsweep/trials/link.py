@@ -1,7 +1,5 @@
 """A trial's line to the driver."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import threading

@@ -1,7 +1,5 @@
 """Recognising that memory ran out, in the many forms it takes."""
 
-from __future__ import annotations
-
 import errno
 import re
 import sys

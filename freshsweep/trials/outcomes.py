@@ -1,7 +1,5 @@
 """From what an objective returned or raised to a `Result`."""
 
-from __future__ import annotations
-
 import math
 import reprlib
 import traceback

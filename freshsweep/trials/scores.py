@@ -1,7 +1,5 @@
 """The values that a trial reports through `freshsweep.report` or prints."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

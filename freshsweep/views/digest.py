@@ -1,7 +1,5 @@
 """What a list of records adds up to: outcomes, the best trials, and distinct findings."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Records as JSON and CSV, for other programs."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """The memory figures of a record, under the names that every view gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 

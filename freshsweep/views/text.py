@@ -1,7 +1,5 @@
 """Users' text and measured figures, as strings that are safe to show."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 

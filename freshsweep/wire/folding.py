@@ -1,7 +1,5 @@
 """One result from several: those of a part's ranks, or those of an attempt's parts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Which readers the instances of a class have."""
 
-from __future__ import annotations
-
 import _random
 import _thread
 import array

@@ -1,7 +1,5 @@
 """Whether the bytes of a tensor, an array or a buffer are what they were."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The baseline of Python's objects: every place that could change, and what it held."""
 
-from __future__ import annotations
-
 import logging
 import os
 import random

@@ -1,7 +1,5 @@
 """What newly made objects keep alive, and through which references."""
 
-from __future__ import annotations
-
 import gc
 import sys
 from collections import Counter, deque

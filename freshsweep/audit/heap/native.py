@@ -1,7 +1,5 @@
 """Readers of objects that keep their state in C: tensors, arrays, generators, files."""
 
-from __future__ import annotations
-
 import ctypes
 import io
 import mmap

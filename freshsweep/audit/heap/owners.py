@@ -1,7 +1,5 @@
 """Which modules, and so which classes and functions, are the user's, and what its code names."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import itertools

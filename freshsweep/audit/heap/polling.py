@@ -1,7 +1,5 @@
 """The places whose state lies in C, and which have to be read at every audit."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -6,8 +6,6 @@ bytes are the same, a reader would find no difference. It knows the layouts of t
 tests/audit/test_raw.py shows that, and on any other it rules nothing out.
 """
 
-from __future__ import annotations
-
 import bisect
 import ctypes
 import sys

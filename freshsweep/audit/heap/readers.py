@@ -1,7 +1,5 @@
 """One reader for each way in which an object keeps state. Their comparisons define a change."""
 
-from __future__ import annotations
-
 import _thread
 import copy
 import ctypes

@@ -1,7 +1,5 @@
 """Who is likely to have changed a library's variable, judging by the code on both sides."""
 
-from __future__ import annotations
-
 import dis
 import inspect
 import itertools

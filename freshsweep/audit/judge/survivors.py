@@ -1,7 +1,5 @@
 """What a trial made that is still alive, although no watched place leads to it."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io

@@ -1,7 +1,5 @@
 """Whether a change is a leak, or something that a later trial cannot tell from a fresh start."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import sys

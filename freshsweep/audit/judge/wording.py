@@ -1,7 +1,5 @@
 """Putting the changes under one global into the words of a finding."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

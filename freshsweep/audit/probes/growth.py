@@ -1,7 +1,5 @@
 """Memory that the process has gained since the baseline, and that no Python object explains."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The probe of Python's objects: what changed in the graph, and what else outlived the trial."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import logging

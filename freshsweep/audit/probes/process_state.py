@@ -1,7 +1,5 @@
 """What the kernel, libc, Python and NumPy keep for each process."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in a slow enum.
 import _socket
 import _tracemalloc

@@ -1,7 +1,5 @@
 """Threads, children, descriptors and process groups."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

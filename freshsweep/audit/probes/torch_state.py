@@ -1,7 +1,5 @@
 """The switches of torch and its backends, and the state of autocast."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from functools import wraps

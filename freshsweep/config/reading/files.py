@@ -1,7 +1,5 @@
 """Reads a config file, however it was saved, into a mapping of keys."""
 
-from __future__ import annotations
-
 import json
 import re
 import tomllib

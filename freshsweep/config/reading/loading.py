@@ -1,7 +1,5 @@
 """Makes a config from a target and its overrides."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """The command line's key=value, and how a dotted key changes a config."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads YAML from the parser's events, so that no word is typed and no alias is expanded."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

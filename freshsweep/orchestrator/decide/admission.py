@@ -1,7 +1,5 @@
 """Whether a queued trial can start now, and on which supervisors."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from freshsweep.orchestrator.decide import bad_gpus

@@ -1,7 +1,5 @@
 """Telling a bad GPU or node from a bad trial: a suspicious failure gets a second opinion."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

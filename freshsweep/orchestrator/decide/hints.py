@@ -1,7 +1,5 @@
 """The one line at a sweep's end that names a setting which would have helped."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from freshsweep.orchestrator.decide.packing import peak_of

@@ -1,7 +1,5 @@
 """`per_gpu: auto`: more trials share a card while their peaks fit and throughput still rises."""
 
-from __future__ import annotations
-
 import statistics
 from collections import deque
 

@@ -1,7 +1,5 @@
 """What follows from an attempt's end. Pure functions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """What the driver asks of a pool of supervisors, and what it hears from one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 

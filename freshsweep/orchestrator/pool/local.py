@@ -1,7 +1,5 @@
 """One supervisor on a thread of this process, for the commands that need no Ray."""
 
-from __future__ import annotations
-
 import socket
 
 from freshsweep.orchestrator.pool.environment import TrialEnvironment

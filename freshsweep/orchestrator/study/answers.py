@@ -1,7 +1,5 @@
 """The driver's answers to one attempt's calls."""
 
-from __future__ import annotations
-
 import pickle
 from collections import Counter
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Visiting each point of a config's grid once, in parallel and across resumes."""
 
-from __future__ import annotations
-
 import random
 from collections import deque
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """What the study records of an active trial: its attempts, and its end."""
 
-from __future__ import annotations
-
 import pickle
 import time
 from typing import Any

@@ -1,7 +1,5 @@
 """Proposing a trial: one that waits in the study is taken up, or else a new one is sampled."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """How this run differs from the study's earlier ones: what is refused, and what is said."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

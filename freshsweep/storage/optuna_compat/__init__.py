@@ -1,7 +1,5 @@
 """The one place that uses Optuna's private names, and knows how its versions differ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any

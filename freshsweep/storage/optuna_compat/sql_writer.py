@@ -1,7 +1,5 @@
 """Writing straight into Optuna's tables. Import this only if that Optuna is a tested one."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Callable, Sequence

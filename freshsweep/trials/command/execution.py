@@ -1,7 +1,5 @@
 """A trial that is a command: the worker starts it, reads its output and prunes it."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import select

@@ -1,7 +1,5 @@
 """How a command's processes reach their trial: through a socket that the worker serves."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from contextlib import suppress

@@ -4,8 +4,6 @@ Workers import those modules anew, so plain values are carried over. Any other v
 by its type, and a difference is warned of.
 """
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import importlib.machinery

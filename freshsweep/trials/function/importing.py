@@ -1,7 +1,5 @@
 """Importing the user's objective."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import inspect

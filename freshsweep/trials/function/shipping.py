@@ -1,7 +1,5 @@
 """Sending the objective of `optimize` to the workers, with the state that it relies on."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import io

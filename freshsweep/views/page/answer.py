@@ -1,7 +1,5 @@
 """The top of the report: the best trials, and why others failed."""
 
-from __future__ import annotations
-
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges

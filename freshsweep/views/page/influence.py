@@ -1,7 +1,5 @@
 """Which parameters explain peak memory, and which rule best predicts running out of it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Two sections: memory trial by trial, and what value each amount of memory bought."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence

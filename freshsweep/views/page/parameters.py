@@ -1,7 +1,5 @@
 """The section on which parameters drive memory, and where running out of it begins."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

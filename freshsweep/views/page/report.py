@@ -1,7 +1,5 @@
 """`freshsweep report`: one HTML file that opens offline."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from datetime import datetime

@@ -1,7 +1,5 @@
 """The data of the sortable table of trials."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The section that shows when and where each attempt ran."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import time

@@ -1,7 +1,5 @@
 """Findings, as `check` and the other commands print them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from freshsweep.model.record import Finding

@@ -1,7 +1,5 @@
 """Settings side by side: `freshsweep compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from freshsweep.model.record import TrialRecord

@@ -1,7 +1,5 @@
 """One trial in full: `freshsweep show`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from datetime import datetime

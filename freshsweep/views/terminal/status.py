@@ -1,7 +1,5 @@
 """A sweep at a glance: `freshsweep status`, and the end of `freshsweep run`."""
 
-from __future__ import annotations
-
 import shlex
 import statistics
 

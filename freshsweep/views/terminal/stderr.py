@@ -1,7 +1,5 @@
 """Writing progress to a stderr that may be closed, full, or read by nobody."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

@@ -1,7 +1,5 @@
 """What Python does as it exits, for a process that leaves through `os._exit`."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import gc

@@ -1,7 +1,5 @@
 """What the user's import did that forked workers would share, or could not use."""
 
-from __future__ import annotations
-
 import ctypes
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """The template: imports torch and the user's code once, then forks a worker on request."""
 
-from __future__ import annotations
-
 import faulthandler
 import gc
 import os

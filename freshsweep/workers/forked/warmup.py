@@ -1,7 +1,5 @@
 """Work that every trial would repeat, done before it is on the sweep's clock."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import torch

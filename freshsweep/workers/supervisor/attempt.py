@@ -1,7 +1,5 @@
 """One attempt at a trial, as its supervisor follows it: limits, endings and polled memory."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import signal

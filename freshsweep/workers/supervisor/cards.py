@@ -1,7 +1,5 @@
 """A supervisor's GPUs, and who holds their memory."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The result of a rank that could not give its own."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 import signal

@@ -1,7 +1,5 @@
 """The template and the workers, as their supervisor holds them."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import socket

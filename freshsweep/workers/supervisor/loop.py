@@ -1,7 +1,5 @@
 """The supervisor: owns a template and its workers, and never imports torch."""
 
-from __future__ import annotations
-
 import dataclasses
 import select
 import socket

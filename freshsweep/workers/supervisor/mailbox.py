@@ -1,7 +1,5 @@
 """Where a supervisor's loop and the threads that talk to the driver meet."""
 
-from __future__ import annotations
-
 import os
 import queue
 import threading

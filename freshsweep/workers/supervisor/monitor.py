@@ -1,7 +1,5 @@
 """A supervisor's rounds: it polls its attempts' memory and its cards."""
 
-from __future__ import annotations
-
 import dataclasses
 import time
 from collections.abc import Callable, Collection

@@ -1,7 +1,5 @@
 """How many workers to fork ahead of need, and whether they should start CUDA while they wait."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A supervisor's workers: which one takes a trial, which wait, and which go."""
 
-from __future__ import annotations
-
 import signal
 import time
 

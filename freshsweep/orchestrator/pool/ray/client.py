@@ -1,7 +1,5 @@
 """The driver's end of the line to its dispatcher."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import select

@@ -4,8 +4,6 @@ Ray takes over signal handlers, blocks without limit on a lost head, and may end
 process. Here none of that reaches the driver, which holds the study and the caller's program.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import pickle

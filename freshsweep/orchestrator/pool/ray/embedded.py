@@ -1,7 +1,5 @@
 """The embedded Ray: it listens on loopback only, asks nothing of anyone, and leaves no files."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import site

@@ -1,7 +1,5 @@
 """Connecting to Ray, and what its nodes have."""
 
-from __future__ import annotations
-
 import logging
 import socket
 from collections import Counter

@@ -1,7 +1,5 @@
 """What the driver and its dispatcher say to each other."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

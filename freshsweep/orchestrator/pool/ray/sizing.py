@@ -1,7 +1,5 @@
 """Which supervisors to ask Ray for. Pure functions of what the nodes have."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
