@@ -19,6 +19,11 @@ def import_what_trials_need(doubts: Doubts) -> None:
         import_quickly("torch.profiler._cupti_monitor")
 
 
+def renew_thread_pool() -> None:
+    """torch does so at its first use after a fork, and aborts if two threads get there at once."""
+    torch.set_num_threads(torch.get_num_threads())
+
+
 def start_cuda(cudnn: bool, doubts: Doubts) -> None:
     """Make the context and the libraries' handles, and load the kernels of a training step.
 

@@ -59,6 +59,8 @@ class WorkerProcess:
         exiting.disown_exit_handlers()
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             faulthandler.register(signal.SIGTERM, chain=True)  # Shows where a hung trial was.
+        if not isinstance(plan.objective, Command):  # A script is forked once more.
+            warmup.renew_thread_pool()
         self._mark_baseline()
 
     def serve(self) -> None:
@@ -150,6 +152,7 @@ class WorkerProcess:
 
             self._pid = os.getpid()
             self._channel.close()
+            warmup.renew_thread_pool()
             result, meter = self._measure(call, task.seed)
             channel.send(result)
             exiting.run_exit_handlers()

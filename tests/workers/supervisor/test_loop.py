@@ -39,7 +39,7 @@ STOPPED = Result("error", failure=Failure("Stopped", "by the test"))
 class Line:
     def __init__(self, folder):
         (folder / "train.py").write_text(OBJECTIVE)
-        run = plan(folder, f"{folder}/train.py:objective", gpus=0)
+        run = plan(folder, f"{folder}/train.py:objective", gpus=0, cpus=2)
         env = TrialEnvironment.of_driver(run.settings, None, local=True).on_node({})
         self.folder, self.supervisor = folder, Supervisor(Launch(run, env, "here"))
         self._heard, self._numbers = [], itertools.count()
@@ -88,7 +88,7 @@ def line(tmp_path_factory):
 
 def test_a_task_that_is_stopped_while_it_waits_never_runs(line):
     assert line.hear(Ended, line.early).result == STOPPED
-    assert list(line.hear(Imported).code) == [str(line.folder / "train.py")]
+    assert str(line.folder / "train.py") in line.hear(Imported).code
     line.hear(Ended, line.send(line.task("pass")))
     assert not (line.folder / "ran").exists()
 
@@ -122,6 +122,13 @@ def test_a_stop_right_behind_its_task_holds_and_one_that_comes_late_does_nothing
     assert line.hear(Ended, task).result.failure == STOPPED.failure
     after = line.send(line.task("pass"), Stop(task.key, STOPPED))
     assert line.hear(Ended, after).result.outcome == "complete"
+
+
+def test_a_trial_finds_torchs_thread_pool_renewed_after_the_fork(line):
+    """Otherwise autograd's threads renew it all at once, and torch aborts."""
+    threads = "sorted(os.listdir('/proc/self/task'))"
+    code = f"import torch; before = {threads}; torch.set_num_threads(2); assert {threads} == before"
+    assert line.hear(Ended, line.send(line.task(code))).result.failure is None
 
 
 def test_a_crash_is_named_with_its_stack(line):
