@@ -15,7 +15,7 @@ from freshsweep.orchestrator.driver_log import DriverLog
 from freshsweep.orchestrator.inbox import Inbox
 from freshsweep.orchestrator.study import resume
 from freshsweep.storage import backends, lookup
-from freshsweep.storage.format import KEY, StudyEntry, study_entry
+from freshsweep.storage.format import KEY, Header, header_of
 from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locks import Lock
 from freshsweep.storage.mirror import Mirror
@@ -43,9 +43,9 @@ class Run:
             backends.mend_journal(self._url)
             self.mirror = Mirror(HeldStudy(storage, study.study_name, lock, self._pause))
         attrs = self.mirror.get_study_system_attrs(self.mirror.held.study_id)
-        stored = study_entry(study.study_name, attrs)
-        self._entry = stored or StudyEntry(seed=secrets.randbits(31) if seed is None else seed)
-        self.seed = self._entry.seed if seed is None else seed
+        stored = header_of(study.study_name, attrs)
+        self._header = stored or Header(seed=secrets.randbits(31) if seed is None else seed)
+        self.seed = self._header.seed if seed is None else seed
         self.space_check = resume.SpaceCheck(self.mirror.trials, self.note)
         self.has_begun = False
         self._warnings: set[str] = set()
@@ -55,7 +55,7 @@ class Run:
         return sum(trial.state.is_finished() for trial in self.mirror.trials)
 
     def sweep(self, *, alive: bool) -> Sweep:
-        return lookup.describe(self.study, self.folder, self._url, self._entry, alive=alive)
+        return lookup.describe(self.study, self.folder, self._url, self._header, alive=alive)
 
     def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
@@ -63,8 +63,8 @@ class Run:
         lookup.point_to(SweepPaths(self.folder), name, self._url, config)
         self.has_begun, finished = True, self.finished
         self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
-        if self.seed != self._entry.seed:
-            before = self._entry.seed
+        if self.seed != self._header.seed:
+            before = self._header.seed
             self.note(f"The seed has changed from {before} to {self.seed}, for new trials.")
         self._store(
             seed=self.seed,
@@ -89,14 +89,14 @@ class Run:
     def imported(self, news: Imported) -> None:
         for warning in news.warnings:
             self.warn_once(warning)
-        if changed := resume.changed_files(self._entry.code, news.code):
+        if changed := resume.changed_files(self._header.code, news.code):
             self.note(f"The code has changed since the earlier trials ran: {changed}.")
-        if news.code != self._entry.code:
+        if news.code != self._header.code:
             self._store(code=news.code)
 
     def _store(self, **fields: Any) -> None:
-        self._entry = self._entry.model_copy(update=fields)
-        stored = redact(self._entry.model_dump_json())
+        self._header = self._header.model_copy(update=fields)
+        stored = redact(self._header.model_dump_json())
         self.mirror.set_study_system_attr(self.mirror.held.study_id, KEY, stored)
 
     def _pause(self, cause: str) -> None:

@@ -105,16 +105,16 @@ def _as_choice(space: Mapping[str, Parameter], name: str, value: Any) -> Any:
 
 def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
     """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
-    last_run, trials = sweep.entry, sweep.study.get_trials(deepcopy=False)
+    header, trials = sweep.header, sweep.study.get_trials(deepcopy=False)
     original = trials[number]
     if (entry := trial_entry(original)) is None:
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
-    if last_run is None or last_run.config is None:
+    if header is None or header.config is None:
         raise Refused(
             "This sweep's objective is not a top-level function in a file, so only the program"
             " that called freshsweep.optimize can run it."
         )
-    config = Config.restore(last_run.config).model_copy(update={"seed": entry.sweep_seed})
+    config = Config.restore(header.config).model_copy(update={"seed": entry.sweep_seed})
     study = _study(config)
     for key, value in sweep.study.user_attrs.items():
         study.set_user_attr(key, value)

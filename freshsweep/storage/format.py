@@ -20,7 +20,7 @@ USER_PREFIX = "freshsweep."
 OOM_CONSTRAINT = "freshsweep.oom"
 
 
-class StudyEntry(Frozen):
+class Header(Frozen):
     """The study's attribute."""
 
     format: int = FORMAT
@@ -53,17 +53,17 @@ class TrialEntry(Measurements):
         return {USER_PREFIX + k: v for k, v in {"outcome": self.outcome, **figures}.items()}
 
 
-def study_entry(name: str, system_attrs: Mapping[str, Any]) -> StudyEntry | None:
+def header_of(name: str, system_attrs: Mapping[str, Any]) -> Header | None:
     if KEY not in system_attrs:
         return None
     stored = system_attrs[KEY]
     fields = json.loads(stored) if isinstance(stored, str) else stored
     check_format(fields.get("format"), f'The study "{name}"')
-    return StudyEntry.model_validate(fields)
+    return Header.model_validate(fields)
 
 
-def entry_of(study: optuna.Study) -> StudyEntry | None:
-    return study_entry(study.study_name, storage_of(study).get_study_system_attrs(study_id(study)))
+def entry_of(study: optuna.Study) -> Header | None:
+    return header_of(study.study_name, storage_of(study).get_study_system_attrs(study_id(study)))
 
 
 def check_format(version: object, what: str) -> None:

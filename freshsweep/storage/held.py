@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlch
 from freshsweep.errors import Halted, Refused
 from freshsweep.model.sweep import Holder
 from freshsweep.storage import backends, optuna_compat
-from freshsweep.storage.format import study_entry
+from freshsweep.storage.format import header_of
 from freshsweep.storage.locks import AdvisoryLock, Lock
 from freshsweep.storage.writers import PlainWriter
 
@@ -53,8 +53,8 @@ def _holder(open_storage: Callable[[], BaseStorage], name: str) -> str:
 
 def _stored_driver(storage: BaseStorage, name: str) -> Holder | None:
     attrs = storage.get_study_system_attrs(storage.get_study_id_from_name(name))
-    entry = study_entry(name, attrs)
-    return entry.driver if entry else None
+    header = header_of(name, attrs)
+    return header.driver if header else None
 
 
 class HeldStudy:

@@ -15,7 +15,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Frozen
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.storage import backends
-from freshsweep.storage.format import FORMAT, StudyEntry, check_format, entry_of, records
+from freshsweep.storage.format import FORMAT, Header, check_format, entry_of, records
 from freshsweep.storage.locks import lock_for
 from freshsweep.storage.optuna_compat import check_optuna, storage_of
 
@@ -70,17 +70,17 @@ class StoredSweep:
     url: str
 
     @property
-    def entry(self) -> StudyEntry | None:
+    def header(self) -> Header | None:
         return entry_of(self.study)
 
     def read(self) -> Sweep:
         with backends.refusing(self.url):
             alive = lock_for(storage_of(self.study), self.study.study_name).is_taken()
-            return describe(self.study, self.folder, self.url, self.entry, alive=alive)
+            return describe(self.study, self.folder, self.url, self.header, alive=alive)
 
 
 def describe(
-    study: optuna.Study, folder: Path, url: str | None, entry: StudyEntry | None, *, alive: bool
+    study: optuna.Study, folder: Path, url: str | None, header: Header | None, *, alive: bool
 ) -> Sweep:
     return Sweep(
         name=study.study_name,
@@ -88,10 +88,10 @@ def describe(
         storage=url and backends.shown(url),
         directions=directions_of(study),
         records=records(study),
-        target=entry.target if entry else None,
-        driver=entry.driver if entry else None,
+        target=header.target if header else None,
+        driver=header.driver if header else None,
         driver_alive=alive,
-        resume_command=entry.resume_command if entry else None,
+        resume_command=header.resume_command if header else None,
     )
 
 

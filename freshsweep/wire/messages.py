@@ -251,7 +251,7 @@ class Warm:
 
 @dataclass(frozen=True)
 class Down:
-    """The supervisor can run nothing more; its attempts in flight are lost."""
+    """The supervisor can run nothing more; its running attempts are lost."""
 
     reason: str
     for_good: bool = False

@@ -13,7 +13,7 @@ from optuna.storages.journal import BaseJournalBackend
 
 import freshsweep
 from freshsweep.storage import backends
-from freshsweep.storage.format import KEY, StudyEntry
+from freshsweep.storage.format import KEY, Header
 from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locks import lock_for
 from freshsweep.storage.lookup import find_sweep
@@ -148,7 +148,7 @@ def test_a_driver_that_has_lost_its_lock_stops_writing(either_optuna, postgres):
     pid = lock.connection.connection.dbapi_connection.info.backend_pid
     with storage.engine.connect() as connection:
         connection.exec_driver_sql(f"SELECT pg_terminate_backend({pid}, 5000)")
-    successor = StudyEntry(seed=0, driver=held.driver.model_copy(update={"started": 9e9}))
+    successor = Header(seed=0, driver=held.driver.model_copy(update={"started": 9e9}))
     storage.set_study_system_attr(study._study_id, KEY, successor.model_dump_json())
     with pytest.raises(freshsweep.Halted, match="lost its lock"):
         Mirror(held).create_new_trial(study._study_id)
@@ -182,7 +182,7 @@ def test_a_study_of_format_1_opens_whole(format_1):
     stored = find_sweep(format_1)
     expected = json.loads((FORMAT_1 / "export.json").read_text())
     assert within(expected, json.loads(to_json(stored.read().records)))
-    assert freshsweep.Config.restore(stored.entry.config).trials == stored.entry.target
+    assert freshsweep.Config.restore(stored.header.config).trials == stored.header.target
 
 
 def test_a_study_of_format_1_resumes_and_changes_are_said(cli, format_1):
