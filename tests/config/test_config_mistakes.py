@@ -109,7 +109,7 @@ def test_mistakes(refusal, text, place, fix):
         ("a.yaml", b"# nothing\n", "the file is empty"),
         ("a.yaml", b"- a\n- b", "expected keys with values"),
         ("a.yaml", b"trials: 1\nname: caf\xe9", "line 2: not UTF-8"),
-        ("a.json", b'{"trials": 1,\n}', "line 2: not valid JSON"),
+        ("a.json", b'{"trials": 1,\n"cpus": 1,}', "line 2: not valid JSON"),
         ("a.json", b'{"trials": 1, "trials": 2}', 'repeated key "trials"'),
         ("a.toml", b"trials = 1\ntrials = 2\n", "Cannot overwrite a value (at line 2"),
         ("a.yaml", b"```yaml\ntrials: 1\n```", "line 1 holds a Markdown fence"),
