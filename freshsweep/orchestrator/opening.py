@@ -15,7 +15,7 @@ from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import resume
 from freshsweep.storage import backends, lookup, optuna_compat
-from freshsweep.storage.format import header_of
+from freshsweep.storage.format import study_header
 from freshsweep.storage.held import holding
 from freshsweep.storage.locks import FileLock, Lock, lock_for
 from freshsweep.storage.optuna_compat import storage_of, study_id
@@ -84,9 +84,9 @@ def _with_direction(config: Config, study: optuna.Study) -> optuna.Study:
     stored = lookup.directions_of(study)
     if stored == config.direction:
         return study
-    storage = storage_of(study)
-    ours = header_of(config.name, storage.get_study_system_attrs(study_id(study)))
-    if ours and not study.get_trials(deepcopy=False):  # A first try that ran nothing binds nobody.
+    # A first try that ran nothing binds nobody.
+    if study_header(study) and not study.get_trials(deepcopy=False):
+        storage = storage_of(study)
         storage.delete_study(study_id(study))
         return _load_or_create(config, storage)
     raise ConfigError(

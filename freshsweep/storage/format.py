@@ -62,7 +62,7 @@ def header_of(name: str, system_attrs: Mapping[str, Any]) -> Header | None:
     return Header.model_validate(fields)
 
 
-def entry_of(study: optuna.Study) -> Header | None:
+def study_header(study: optuna.Study) -> Header | None:
     return header_of(study.study_name, storage_of(study).get_study_system_attrs(study_id(study)))
 
 
@@ -109,5 +109,5 @@ def _is_ours(key: object) -> bool:
 
 def records(study: optuna.Study) -> list[TrialRecord]:
     """Every trial's record, by number: the typed form of `freshsweep export`."""
-    entry_of(study)  # It refuses a newer format.
+    study_header(study)  # It refuses a newer format.
     return [record_of(trial) for trial in study.get_trials(deepcopy=False)]

@@ -15,7 +15,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Frozen
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.storage import backends
-from freshsweep.storage.format import FORMAT, Header, check_format, entry_of, records
+from freshsweep.storage.format import FORMAT, Header, check_format, records, study_header
 from freshsweep.storage.locks import lock_for
 from freshsweep.storage.optuna_compat import check_optuna, storage_of
 
@@ -71,7 +71,7 @@ class StoredSweep:
 
     @property
     def header(self) -> Header | None:
-        return entry_of(self.study)
+        return study_header(self.study)
 
     def read(self) -> Sweep:
         with backends.refusing(self.url):

@@ -198,8 +198,8 @@ def test_a_study_of_format_1_resumes_and_changes_are_said(cli, format_1):
 
 def test_a_newer_format_is_refused_by_name(format_1):
     with closing(sqlite3.connect(format_1 / "study.db")) as database, database:
-        entry = json.dumps(json.dumps({"format": 2, "unheard of": True}))
-        database.execute("UPDATE study_system_attributes SET value_json = ?", [entry])
+        header = json.dumps(json.dumps({"format": 2, "unheard of": True}))
+        database.execute("UPDATE study_system_attributes SET value_json = ?", [header])
     with pytest.raises(freshsweep.Refused, match="format version 2"):
         find_sweep(format_1).read()
     with pytest.raises(freshsweep.Refused, match="format version 2"):
