@@ -80,8 +80,9 @@ class TrialLife:
         part.end = end
         if others := [other for other in trial.parts if not other.end]:
             result = end.result if isinstance(end, Ended) else _lost(end.reason)
-            for other in others if result.outcome != "complete" else ():
-                self._pool.send(other.supervisor.id, Stop(trial.key, result))
+            if result.outcome != "complete":
+                for other in others:
+                    self._pool.send(other.supervisor.id, Stop(trial.key, result))
         elif down := next((p.end for p in trial.parts if isinstance(p.end, Down)), None):
             self._lose(trial, down)
         else:

@@ -1,7 +1,6 @@
 """`check`, `compare` and `replay`: a few trials of a study in memory, with no Ray."""
 
 import copy
-import dataclasses
 import itertools
 import tempfile
 import warnings
@@ -144,10 +143,11 @@ def _run(
     study: optuna.Study, config: Config, trials: int, observer: Observer, *, checking: bool = False
 ) -> list[TrialRecord]:
     settings = config.model_copy(update={"parallel": 1, "per_gpu": 1, "isolation": "fresh"})
-    work = Work(objective_of(config), settings, config.root, Goal(trials), config.space)
+    objective, goal = objective_of(config), Goal(trials)
+    work = Work(objective, settings, config.root, goal, config.space, checking=checking)
     with (
         tempfile.TemporaryDirectory(prefix="freshsweep-") as folder,
         open_study(study, Path(folder), observer, config.seed or 0) as run,
     ):
-        carry_out(dataclasses.replace(work, checking=checking), run, LocalPool())
+        carry_out(work, run, LocalPool())
     return [record.model_copy(update={"log": None}) for record in records(study)]

@@ -123,7 +123,7 @@ class TrialTable:
         trial.phase = phase
         if phase not in _TRANSITIONS:
             del self._trials[trial.number]
-        self._log(f"Trial {trial.number} {phase}" + f": {detail}" * bool(detail))
+        self._log(f"Trial {trial.number} {phase}" + (f": {detail}" if detail else ""))
 
     def having(self, phase: Phase) -> list[ActiveTrial]:
         return [trial for trial in self._trials.values() if trial.phase is phase]

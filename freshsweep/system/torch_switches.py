@@ -178,11 +178,8 @@ def read_flags() -> tuple[dict[str, Any], Doubts]:
     if numpy := sys.modules.get("numpy"):
         flags["numpy"] = numpy.geterr()
     for name, switch in known().items() if "torch" in sys.modules else ():
-        with (
-            doubts.on_failure(_NOT_CARRIED.format(name)),
-            suppress(RuntimeError),
-        ):  # Set another way.
-            if switch.setter:
+        if switch.setter:  # torch refuses to read a switch that was set another way.
+            with doubts.on_failure(_NOT_CARRIED.format(name)), suppress(RuntimeError):
                 flags[name] = switch.get()
     for name in sys.modules.keys() & _COMPILER_CONFIGS:
         config = sys.modules[name]

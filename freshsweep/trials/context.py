@@ -35,9 +35,8 @@ def enter(context: Context | None) -> None:
 
 def _find() -> Context | None:
     if _current is None and (address := os.environ.get(ADDRESS_VARIABLE)):
-        from freshsweep.trials.command.relay import (
-            connect,  # This process descends from a `command`.
-        )
+        # This process descends from a `command`.
+        from freshsweep.trials.command.relay import connect
 
         enter(connect(address)[1])
     return _current

@@ -32,6 +32,10 @@ def profiled(
     return result
 
 
+def global_hooks():
+    return [*_global_forward_hooks, *_global_forward_pre_hooks, *_global_optimizer_post_hooks]
+
+
 def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16))
 
@@ -182,11 +186,7 @@ def test_the_hooks_come_off_early_and_keep_nothing_alive() -> None:
     def work() -> None:
         model = mlp()
         train(model, steps=12)
-        assert (
-            not _global_forward_hooks
-            and not _global_forward_pre_hooks
-            and not _global_optimizer_post_hooks
-        )
+        assert not global_hooks()
         weight = weakref.ref(next(model.parameters()))
         del model
         gc.collect()
@@ -199,11 +199,7 @@ def test_stopping_leaves_no_trace() -> None:
     train(mlp())  # torch's first optimizer imports modules that add filters.
     filters = list(warnings.filters)
     profiled(lambda: train(mlp(), steps=1))
-    assert (
-        not _global_forward_hooks
-        and not _global_forward_pre_hooks
-        and not _global_optimizer_post_hooks
-    )
+    assert not global_hooks()
     assert warnings.filters == filters
 
 

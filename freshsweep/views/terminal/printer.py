@@ -25,10 +25,13 @@ def is_terminal(stream: IO[str] | None) -> bool:
         return False
 
 
+def encoding_of(stream: IO[str] | None) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
 def encodable(text: str, stream: IO[str] | None) -> str:
     """The text, with escapes for the characters that the stream's encoding lacks."""
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return text.encode(encoding_of(stream), "backslashreplace").decode(encoding_of(stream))
 
 
 def write_stdout(text: str) -> None:

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import TextIO
 
-from freshsweep.views.terminal.printer import encodable, is_terminal
+from freshsweep.views.terminal.printer import encodable, encoding_of, is_terminal
 
 BACKLOG_LIMIT = 4 * 1024 * 1024
 
@@ -18,7 +18,7 @@ class ProgressStream:
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
         self._backlog = bytearray()
-        self.encoding: str = getattr(stream, "encoding", None) or "utf-8"
+        self.encoding = encoding_of(stream)
         self._terminal: int | None = None
         if stream is not None and self.isatty():
             # Unlike a pipe, a terminal that polls as ready may block in the middle of a write.

@@ -208,8 +208,9 @@ class WorkerProcess:
         if self._plan.checking:
             budget = _UNHURRIED_AUDIT_S
         audit = program.auditor.audit(budget, will_reuse=will_reuse, is_rank=bool(self._plan.ranks))
-        for doubt in audit.doubts + [_OUT_OF_TIME] * audit.out_of_time if will_reuse else ():
-            print(f"freshsweep: {doubt}", file=sys.__stderr__)
+        if will_reuse:
+            for doubt in [*audit.doubts, _OUT_OF_TIME] if audit.out_of_time else audit.doubts:
+                print(f"freshsweep: {doubt}", file=sys.__stderr__)
         return audit
 
 
