@@ -26,8 +26,8 @@ from freshsweep.audit.probe import Effort
 from freshsweep.measure.meter import release_caches
 from freshsweep.model.units import parse_bytes
 from freshsweep.system.doubts import Doubts
+from freshsweep.trials.seeding import seed_generators
 from freshsweep.workers.forked import exiting, warmup
-from freshsweep.workers.forked.program import seed_generators
 
 BUDGET_S = 0.25
 Figures = dict[str, list[Any]]

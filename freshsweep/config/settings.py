@@ -26,6 +26,15 @@ def _gpus(value: object) -> Any:
     return whole(0, auto=True)(value)
 
 
+def _preload(value: object) -> Literal["auto", False]:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return "auto" if scalars.switch(value) else False
+    except Mistake:
+        raise Mistake(f"{shown(value)} is neither auto nor false") from None
+
+
 def _size(value: object) -> int:
     try:
         size = parse_bytes(value) if isinstance(value, str) else int(scalars.number(value))
@@ -68,6 +77,7 @@ class Settings(Model):
     seed: Annotated[int | None, Check(optional(check_seed))] = None
     trial_seed: Annotated[Literal["vary", "same"], Check(one_of("vary", "same"))] = "vary"
     isolation: Annotated[Literal["fresh", "audited"], Check(one_of("fresh", "audited"))] = "fresh"
+    preload: Annotated[Literal["auto", False], Check(_preload)] = "auto"
     parallel: Annotated[int | Literal["auto"], Check(whole(1, auto=True))] = "auto"
     cpus: Annotated[int, Check(whole(1))] = 1
     gpus: Annotated[int | Literal["auto"], Check(_gpus)] = "auto"

@@ -17,7 +17,7 @@ from torch import nn
 
 from freshsweep.audit.probes import process_state
 from freshsweep.system import procfs
-from freshsweep.workers.forked import worker
+from freshsweep.workers.forked import program
 
 SECRET = "hf_s3cr3tT0k3nThatMustN0tBeSh0wn"
 
@@ -68,7 +68,7 @@ def compare_everything(trial: Any) -> float:
 
 
 def spend_the_budget(trial: Any) -> float:
-    worker._CPU_AUDIT_S = -1000.0
+    program._CPU_AUDIT_S = -1000.0
     return 0.0
 
 

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 import multiprocessing
-import random
 import shutil
 import sys
 from dataclasses import dataclass
 from multiprocessing.context import _default_context
 
-import numpy as np
+import optuna
 import torch
 
 from freshsweep.audit.auditor import Auditor
-from freshsweep.audit.probe import Effort
+from freshsweep.audit.probe import Audit, Effort
 from freshsweep.errors import Refused
 from freshsweep.trials.command.script import Script, resolve_python
 from freshsweep.trials.forwarding import ForwardingStudy
 from freshsweep.trials.function import importing, shipping
+from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.messages import Command, Plan, Shipped
 
-_LIBC = ctypes.CDLL(None)
-
-
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    _LIBC.srand(ctypes.c_uint(seed))
-    _LIBC.srand48(ctypes.c_long(seed))
+# An audit that takes longer than a new process would is not worth finishing.
+_CPU_AUDIT_S = 0.25
+_GPU_AUDIT_S = 1.0
+_UNHURRIED_AUDIT_S = 600.0
+_OUT_OF_TIME = "The audit is incomplete, because it would take longer than starting a new worker."
 
 
 def _check_program(argv: tuple[str, ...]) -> None:
@@ -72,3 +67,19 @@ class Program:
             effort = Effort.NAME if in_template else Effort.GLANCE
         if self.objective is not None:
             self.auditor = Auditor(self.objective, effort)
+
+    def call(self, trial: optuna.Trial) -> object:
+        assert self.objective is not None
+        return self.objective(trial)
+
+    def audit(self, plan: Plan, will_reuse: bool, import_s: float) -> Audit:
+        """`import_s` is what a new worker would spend on importing the objective."""
+        assert self.auditor is not None
+        budget = import_s + (_GPU_AUDIT_S if torch.cuda.is_initialized() else _CPU_AUDIT_S)
+        if plan.checking:
+            budget = _UNHURRIED_AUDIT_S
+        audit = self.auditor.audit(budget, will_reuse=will_reuse, is_rank=bool(plan.ranks))
+        if will_reuse:
+            for doubt in [*audit.doubts, _OUT_OF_TIME] if audit.out_of_time else audit.doubts:
+                print(f"freshsweep: {doubt}", file=sys.__stderr__)
+        return audit

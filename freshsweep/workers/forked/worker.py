@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 import torch
 
-from freshsweep.audit.probe import Audit
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
@@ -28,10 +27,11 @@ from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
 from freshsweep.trials.link import LINK
 from freshsweep.trials.scores import Scores
+from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Begun, Command, CudaUse, Plan, Released, Result, Task, Warm
 from freshsweep.workers.forked import exiting, warmup
-from freshsweep.workers.forked.program import Program, seed_generators
+from freshsweep.workers.forked.program import Program
 
 if TYPE_CHECKING:
     from freshsweep.measure.profile import Profiler
@@ -40,11 +40,6 @@ DOUBTS = Doubts()
 """What has failed in this process, or in its template. Every result carries them."""
 
 _READ_AS_CUDA_STARTS = re.compile(r"CUDA_|CUBLAS|CUDNN|NVIDIA_|PYTORCH_\w*(ALLOC|CUDA)|TORCH_CU")
-# An audit that takes longer than a new process would is not worth finishing.
-_CPU_AUDIT_S = 0.25
-_GPU_AUDIT_S = 1.0
-_UNHURRIED_AUDIT_S = 600.0
-_OUT_OF_TIME = "The audit is incomplete, because it would take longer than starting a new worker."
 _NO_PROFILE = "Trials get no profile and no check of their precision, because the profiler failed"
 
 
@@ -94,7 +89,7 @@ class WorkerProcess:
             fit = result.outcome in ("complete", "pruned", "invalid") and not self._plan.ranks
             wanted = fit and (self._settings.isolation == "audited" or self._plan.checking)
             result = _with_retained(result, meter)
-            audit = self._audit(program, wanted)
+            audit = program.audit(self._plan, wanted, self._import_s)
             findings = [*result.measured.findings, *audit.findings]
             result = dataclasses.replace(result, doubts=(*DOUBTS, *audit.doubts))
             self._channel.send(result.measuring(findings=findings))
@@ -132,8 +127,7 @@ class WorkerProcess:
         trial = self._enter(program.study, task).trial
 
         def call() -> Result:
-            assert program.objective is not None
-            value = program.objective(trial)
+            value = program.call(trial)
             if task.rank:
                 return Result("complete")
             return outcomes.from_value(value, len(self._plan.directions))
@@ -201,17 +195,6 @@ class WorkerProcess:
             with suppress(Exception):
                 print(result.failure.traceback, end="", file=sys.__stderr__)
         return result
-
-    def _audit(self, program: Program, will_reuse: bool) -> Audit:
-        assert program.auditor is not None
-        budget = self._import_s + (_GPU_AUDIT_S if torch.cuda.is_initialized() else _CPU_AUDIT_S)
-        if self._plan.checking:
-            budget = _UNHURRIED_AUDIT_S
-        audit = program.auditor.audit(budget, will_reuse=will_reuse, is_rank=bool(self._plan.ranks))
-        if will_reuse:
-            for doubt in [*audit.doubts, _OUT_OF_TIME] if audit.out_of_time else audit.doubts:
-                print(f"freshsweep: {doubt}", file=sys.__stderr__)
-        return audit
 
 
 def load_profiler(settings: Settings) -> Profiler | None:
