@@ -1,11 +1,13 @@
 """Which code is the user's, and whether two machines have the same of it."""
 
+import csv
 import functools
 import hashlib
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -27,25 +29,25 @@ def _is_user_folder(folder: str) -> bool:
         return False
     if {"site-packages", "dist-packages"} & set(path.parts):
         return False
-    # `pip install --target` puts libraries anywhere, but lists their files beside them.
-    return not any(path.is_relative_to(package) for package in _packages_on_path())
+    return not any(part.name in _installed_in(str(part.parent)) for part in (path, *path.parents))
 
 
 @functools.cache
-def _packages_on_path() -> frozenset[Path]:
-    packages = set()
-    for entry in sys.path:
-        if not entry.endswith(("site-packages", "dist-packages")):
-            for listing in Path(entry).resolve().glob("*.dist-info/RECORD"):
-                tops = {line.partition("/")[0] for line in listing.read_text().splitlines()}
-                packages |= {listing.parent.parent / top for top in tops}
-    return frozenset(packages)
+def _installed_in(folder: str) -> frozenset[str]:
+    """`pip install --target` puts packages and modules anywhere, but lists them beside them."""
+    names = set()
+    for listing in Path(folder).glob("*.dist-info/RECORD"):
+        with suppress(OSError), listing.open(errors="replace", newline="") as rows:
+            names |= {row[0].partition("/")[0] for row in csv.reader(rows) if row}
+    return frozenset(names)
 
 
 def is_user_file(path: str | os.PathLike[str]) -> bool:
     """Whether the file is outside the standard library, installed packages and freshsweep."""
-    folder = os.path.dirname(path)
-    return os.path.isabs(folder) and _is_user_folder(folder) and os.path.isfile(path)
+    folder, name = os.path.split(path)
+    if not (os.path.isabs(folder) and _is_user_folder(folder)):
+        return False
+    return name not in _installed_in(folder) and os.path.isfile(path)
 
 
 def module_file(module: object) -> str | None:
