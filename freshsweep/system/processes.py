@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from freshsweep.errors import Refused
-from freshsweep.system import procfs
+from freshsweep.system import node_store, procfs
 
 if sys.platform != "linux":
     raise Refused("freshsweep runs trials on Linux only. On Windows, use WSL 2.")
@@ -149,6 +149,7 @@ def keep(module: str, parent: str, channel: str, scratch: str) -> NoReturn:
     kill_descendants()
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)
+    node_store.remove_unheld(os.environ)
     os._exit(128 - status if status is not None and status < 0 else status or 0)
 
 

@@ -10,6 +10,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+MOST_DESCRIPTORS = 253
+"""In one message; the limit is the kernel's."""
+
 _LENGTH = struct.Struct("!Q")
 _CREDENTIALS = struct.Struct("3i")
 _CHUNK = 1 << 16
@@ -116,7 +119,7 @@ class Channel:
     def _read(self, flags: int) -> bool:
         try:
             data, extras, _, _ = self._socket.recvmsg(
-                _CHUNK, socket.CMSG_SPACE(16), flags | _CLOSE_ON_EXEC
+                _CHUNK, socket.CMSG_SPACE(4 * MOST_DESCRIPTORS), flags | _CLOSE_ON_EXEC
             )
         except BlockingIOError:
             return False
@@ -144,7 +147,7 @@ def listen() -> tuple[socket.socket, str]:
     address = f"freshsweep-{uuid.uuid4().hex}"
     listener = socket.socket(socket.AF_UNIX)
     listener.bind("\0" + address)
-    listener.listen()
+    listener.listen(socket.SOMAXCONN)
     return listener, address
 
 

@@ -7,6 +7,7 @@ without importing either.
 from __future__ import annotations
 
 import math
+import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -55,6 +56,8 @@ class Plan:
     """Keep the worker whatever its audit finds, and give the audit all the time it needs."""
     parts: int = 1
     """How many supervisors an attempt takes."""
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """It names what the supervisors of one node share."""
 
     @property
     def limit(self) -> float:
@@ -229,6 +232,14 @@ class Imported:
 class Forked:
     worker: int
     pid: int
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """The forks of the template that now run for this worker's trial."""
+
+    worker: int
+    pids: tuple[int, ...]
 
 
 @dataclass(frozen=True)

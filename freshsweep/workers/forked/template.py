@@ -19,9 +19,10 @@ from freshsweep.trials import outcomes
 from freshsweep.trials.command.script import Script
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
-from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked import exiting, services, warmup
 from freshsweep.workers.forked.hazards import ImportWatch, reopen
 from freshsweep.workers.forked.program import Program
+from freshsweep.workers.forked.sibling_server import SiblingServer
 from freshsweep.workers.forked.worker import DOUBTS, WorkerProcess, load_profiler
 
 _ORPHAN_PATIENCE_S = 10.0
@@ -40,11 +41,13 @@ def main(descriptor: int) -> None:
     torch.cuda.is_available()  # NVML opens its devices now, and the user's import isn't blamed.
     # Python 3.12 warns of any fork with native threads; `ImportWatch` judges which are safe.
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
+    services.install(plan)
     watch, program = ImportWatch(), None
     # A rank's import may read torchrun's variables, which it has only after the fork.
     if not boot.hazards and (plan.ranks is None or isinstance(plan.objective, Command)):
         try:
-            program = Program.load(plan)
+            with services.importing():
+                program = Program.load(plan)
         except BaseException as error:
             channel.send(Down(_explain(error), for_good=True))
             return
@@ -89,6 +92,7 @@ class Template:
         self._offsets = offsets
         self._workers: dict[int, int] = {}  # pid: worker
         self._unreported: list[tuple[float, Exited]] = []
+        self._siblings = SiblingServer(plan, program is not None, self._leave, channel.send)
         self._stopping = False
         self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
@@ -101,11 +105,12 @@ class Template:
         self._stopping = True
 
     def serve(self) -> None:
-        watched = select.poll()
-        watched.register(self._channel, select.POLLIN)
-        watched.register(self._wake_up[0], select.POLLIN)
         with suppress(ConnectionError):
             while not self._stopping and not self._channel.at_end:
+                watched = select.poll()
+                watched.register(self._channel, select.POLLIN)
+                for source in (self._wake_up[0], *self._siblings.descriptors()):
+                    watched.register(source, select.POLLIN)
                 watched.poll(10 if self._unreported else None)
                 with suppress(BlockingIOError):
                     os.read(self._wake_up[0], 4096)
@@ -115,6 +120,7 @@ class Template:
                     else:
                         self._kill(message)
                 self._reap()
+                self._siblings.serve()
         processes.kill_descendants()
         exiting.run_exit_handlers()  # Those of the user's import, such as a temporary folder's.
 
@@ -126,25 +132,16 @@ class Template:
         with suppress(OSError):  # The child does so too; whoever is first closes the race.
             os.setpgid(pid, pid)
         os.close(line)
-        os.close(output)
+        self._siblings.add_worker(pid, worker, output)
         self._workers[pid] = worker
         self._channel.send(Forked(worker, pid))
 
     def _become_worker(self, template: int, line: int, output: int) -> NoReturn:
         try:
             os.setpgid(0, 0)
-            processes.die_with_parent(template)
+            self._leave(template, output)
             processes.adopt_orphans()
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            signal.set_wakeup_fd(-1)
-            for signum, handler in self._user_handlers.items():
-                signal.signal(signum, handler or signal.SIG_DFL)
-            for descriptor in (output, *self._wake_up):
-                os.close(descriptor)
-            self._channel.close()
-            for descriptor, offset in self._offsets.items():
-                reopen(descriptor, offset)
+            services.enter_worker(self._siblings.address, os.getpid())
             WorkerProcess(Channel.inherited(line), self._plan, self._program).serve()
             os._exit(0)
         except BaseException:
@@ -152,15 +149,32 @@ class Template:
         finally:
             os._exit(1)
 
+    def _leave(self, template: int, output: int) -> None:
+        """In a new worker or sibling: put away all that is the template's own."""
+        processes.die_with_parent(template)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        signal.set_wakeup_fd(-1)
+        for signum, handler in self._user_handlers.items():
+            signal.signal(signum, handler or signal.SIG_DFL)
+        for descriptor in (output, *self._wake_up):
+            os.close(descriptor)
+        self._channel.close()
+        self._siblings.close()
+        for descriptor, offset in self._offsets.items():
+            reopen(descriptor, offset)
+
     def _kill(self, order: Kill) -> None:
         for pid, worker in self._workers.items():
             if worker == order.worker:  # Not reaped yet, so the pid is still the worker's.
-                processes.signal_all([pid, *processes.descendants(pid)], order.signum)
+                for root in (pid, *self._siblings.of_worker(pid)):
+                    processes.signal_all([root, *processes.descendants(root)], order.signum)
 
     def _reap(self) -> None:
         now = time.monotonic()
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                self._siblings.reaped(*reaped)
                 if (worker := self._workers.pop(reaped[0], None)) is not None:
                     exited = Exited(worker, os.waitstatus_to_exitcode(reaped[1]))
                     self._unreported.append((now + _ORPHAN_PATIENCE_S, exited))
@@ -168,6 +182,7 @@ class Template:
             return
         # A living worker adopts its own orphans, so any other child of ours is a dead worker's.
         orphans = [pid for pid in processes.children(os.getpid()) if pid not in self._workers]
+        orphans = [pid for pid in orphans if not self._siblings.shelters(pid)]
         for orphan in orphans:
             processes.signal_all([orphan, *processes.descendants(orphan)], signal.SIGKILL)
         while self._unreported and (not orphans or self._unreported[0][0] < now):

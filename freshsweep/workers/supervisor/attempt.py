@@ -141,6 +141,7 @@ class LocalAttempt:
             if worker.pid is None or worker.result or self._polled[rank].host_start_bytes is None:
                 continue
             children = descendants(worker.pid)
+            children += [pid for one in worker.siblings for pid in (one, *descendants(one))]
             self.pids |= {worker.pid, *children}
             host = procfs.tree_bytes(worker.pid, children)
             on_gpu = [gpu_by_pid[pid] for pid in (worker.pid, *children) if pid in gpu_by_pid]

@@ -26,6 +26,7 @@ class WorkerHandle:
     output: int | None
     """The pipe that carries its stdout and stderr, while it is open."""
     pid: int | None = None
+    siblings: tuple[int, ...] = ()
     name: str | None = None
     """After the first trial that it ran."""
     trials: int = 0

@@ -9,6 +9,7 @@ import traceback
 from collections import deque
 
 from freshsweep.model.record import Worker
+from freshsweep.system import node_store
 from freshsweep.wire.messages import (
     Assigned,
     Begun,
@@ -24,6 +25,7 @@ from freshsweep.wire.messages import (
     Released,
     Reply,
     Result,
+    Siblings,
     Task,
 )
 from freshsweep.workers.supervisor.attempt import LocalAttempt
@@ -50,6 +52,8 @@ class Supervisor:
         self._attempts: dict[Key, LocalAttempt] = {}
         self._spoilt: Imported | None = None
         self._ready = self._closing = False
+        # A template holds it too; this bridges the gap to one that replaces a spoilt one.
+        self._store = node_store.hold(node_store.folder_of(launch.plan.run_id, launch.env))
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
         self._thread.start()
 
@@ -75,6 +79,9 @@ class Supervisor:
             self.mailbox.emit(Down(f"The supervisor cannot go on: {error}"))
         except Exception:
             self.mailbox.emit(Down(f"The supervisor failed:\n{traceback.format_exc()}"))
+        finally:
+            self._store.close()
+            node_store.remove_unheld(self._launch.env)
 
     def _turn(self) -> None:
         readable = self._wait()
@@ -131,6 +138,8 @@ class Supervisor:
             if isinstance(message, Forked):
                 self._workers.alive[message.worker].pid = message.pid
                 self._announce(self._workers.alive[message.worker])
+            elif isinstance(message, Siblings):
+                self._workers.alive[message.worker].siblings = message.pids
             elif isinstance(message, Exited):
                 self._exited(self._workers.alive[message.worker], message.status)
             elif isinstance(message, Down):
@@ -140,6 +149,7 @@ class Supervisor:
                 return
             else:
                 self._ready = True
+                self._store.close()
                 self.mailbox.emit(self._spoilt or message)
         if template.channel.at_end:
             words = "" if self._ready else template.last_words()
