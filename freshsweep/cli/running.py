@@ -76,8 +76,9 @@ class _Commentary(Observer):
 
 @_stoppable
 def check(target: str, overrides: list[str], *, as_json: bool) -> int:
-    records = solo.check(load_config(target, overrides), _Commentary())
-    findings = [group.finding for group in digest.group_findings(records)]
+    config = load_config(target, overrides)
+    records = solo.check(config, _Commentary())
+    findings = [one for one in digest.first_findings(records) if not one.matches(config.ignore)]
     failed = next((r for r in records if digest.outcome_label(r) in digest.FAILURES), None)
     if as_json:
         write_stdout(to_json(findings))

@@ -70,6 +70,20 @@ def _ray_address(value: object) -> str:
     return address
 
 
+def _ignored(value: object) -> list[str]:
+    def pattern(item: object) -> str:
+        if not isinstance(item, str):
+            raise Mistake(
+                f"expected a pattern such as train.CACHE or 'thread *', not {shown(item)}; "
+                "put it in quotes if it is one"
+            )
+        return scalars.text(item).strip()
+
+    if not isinstance(value, list | tuple | set | frozenset):
+        return [pattern(value)]
+    return [scalars.under(pattern, item, index) for index, item in enumerate(value)]
+
+
 class Settings(Model):
     """The run keys. docs/config.md describes each."""
 
@@ -87,6 +101,7 @@ class Settings(Model):
     host_memory: Annotated[int | None, Check(optional(_size))] = None
     precision: Annotated[Literal["fp32", "bf16", "fp16"] | None, Check(optional(_precision))] = None
     profile: Annotated[bool, Check(scalars.switch)] = False
+    ignore: Annotated[list[str], Check(_ignored)] = []
     trial_timeout: Annotated[float | None, Check(optional(_seconds))] = None
     timeout: Annotated[float | None, Check(optional(_seconds))] = None
     retries: Annotated[int, Check(whole(0))] = 2

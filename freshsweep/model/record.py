@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 Outcome = Literal["complete", "pruned", "oom", "error", "invalid", "crashed", "timeout"]
 State = Literal["COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING"]
@@ -21,6 +23,8 @@ FindingKind = Literal[
     "import",
 ]
 ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import"})
+SOME_LIBRARY = "a library"
+"""A finding's `library` where it is not known which."""
 
 
 class Frozen(BaseModel):
@@ -35,10 +39,31 @@ class Finding(Frozen):
     bytes: int | None = None
     detail: str
     """Whole sentences that stand alone: what, where, how much, and what to do."""
+    library: str | None = None
+    """Set if it is all that this library has left by itself, which only costs the worker."""
 
     @property
     def is_leak(self) -> bool:
-        return self.kind not in ADVICE
+        """Whether the user's code left it behind."""
+        return self.kind not in ADVICE and self.library is None
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same for what is the same finding in another trial."""
+        return ("library", self.library) if self.library else (self.kind, self.where)
+
+    def matches(self, patterns: Iterable[str]) -> bool:
+        """`*` stands for any text and `?` for one character. Brackets stand for themselves."""
+        names = filter(None, (self.where, self.library))
+        pairs = itertools.product(names, patterns)
+        return any(fnmatchcase(name, pattern.replace("[", "[[]")) for name, pattern in pairs)
+
+    @model_serializer(mode="wrap")
+    def _without_empty_library(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        fields = serialize(self)
+        if self.library is None:
+            fields.pop("library", None)
+        return fields
 
 
 class Memory(Frozen):

@@ -113,11 +113,14 @@ class FindingGroup:
 
 
 def group_findings(records: Iterable[TrialRecord]) -> list[FindingGroup]:
-    """Each distinct finding once: leaks before advice, then by size and by count of trials."""
+    """Each distinct finding once: leaks before advice, then by size and by count of trials.
+
+    Libraries' own leftovers are not among them, since the user can change nothing there.
+    """
     largest: dict[tuple[str, str], Finding] = {}
     trials: dict[tuple[str, str], set[int]] = {}
     for record in records:
-        for finding in record.findings:
+        for finding in (one for one in record.findings if one.library is None):
             key = (finding.kind, finding.where)
             if key not in largest or (finding.bytes or 0) > (largest[key].bytes or 0):
                 largest[key] = finding
@@ -126,3 +129,11 @@ def group_findings(records: Iterable[TrialRecord]) -> list[FindingGroup]:
         (FindingGroup(finding, sorted(trials[key])) for key, finding in largest.items()),
         key=lambda g: (not g.finding.is_leak, -(g.finding.bytes or 0), -len(g.trials)),
     )
+
+
+def first_findings(records: Iterable[TrialRecord]) -> list[Finding]:
+    """Each as its first trial left it, before others added to it. Large leaks come first."""
+    first: dict[object, Finding] = {}
+    for finding in (one for record in records for one in record.findings):
+        first.setdefault(finding.identity, finding)
+    return sorted(first.values(), key=lambda one: (not one.is_leak, -(one.bytes or 0)))

@@ -11,7 +11,7 @@ from freshsweep.config.scalars import Bare, settle, under
 from freshsweep.config.space import Parameter, by_dotted_name, flat_space
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
-TEXT_KEYS = ("objective", "command", "metric", "name", "storage", "dir", "ray_address")
+TEXT_KEYS = ("objective", "command", "metric", "name", "storage", "dir", "ray_address", "ignore")
 
 _DEFAULT_NAMES = {"sampler": "tpe", "pruner": "median"}
 _BY_PARAMETER = ("search_space", "fixed_params", "x0", "when")

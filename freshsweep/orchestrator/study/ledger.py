@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
@@ -23,7 +24,8 @@ _STATES: dict[Outcome, TrialState] = {
 
 
 class Ledger:
-    def __init__(self, study: optuna.Study, mirror: Mirror) -> None:
+    def __init__(self, study: optuna.Study, mirror: Mirror, ignore: Sequence[str] = ()) -> None:
+        self._ignore = ignore
         self._study = study
         self._mirror = mirror
 
@@ -52,6 +54,8 @@ class Ledger:
 
     def finish(self, trial: ActiveTrial, result: Result) -> None:
         """The record and the result reach the database together."""
+        findings = [one for one in result.measured.findings if not one.matches(self._ignore)]
+        result = result.measuring(findings=findings)
         error = redact(str(result.failure)) if result.failure else None
         self._update(trial, outcome=result.outcome, error=error, **dict(result.measured))
         for key, value in trial.entry.user_attrs().items():

@@ -87,6 +87,6 @@ def _remarks(record: TrialRecord) -> Cell:
         "violates a constraint" if not record.feasible and record.outcome != "oom" else "",
         f"{record.attempts} attempts" if record.attempts > 1 else "",
         first_line(record.error),
-        *(f"{finding.kind}: {finding.where}" for finding in record.findings),
+        *(f"{finding.kind}: {finding.where}" for finding in record.findings if not finding.library),
     ]
     return _cell("; ".join(filter(None, remarks))) if any(remarks) else ABSENT

@@ -124,7 +124,7 @@ class LiveDisplay(Observer):
         if failed:
             self._print_new_traceback(record)
         for finding in record.findings:
-            if (key := (finding.kind, finding.where)) not in self._findings_seen:
+            if (key := finding.identity) not in self._findings_seen:
                 self._findings_seen.add(key)
                 print_finding(self._out, finding, f"first in trial {record.number}", indent=0)
 
