@@ -2,6 +2,9 @@
 
 import functools
 import re
+import sys
+
+from freshsweep.audit.names import words
 
 VARIABLES = ("FRESHSWEEP_", "CUDA_MODULE_LOADING", "TORCHINDUCTOR_CACHE_DIR", "__KMP_")
 """Prefixes of environment variables."""
@@ -94,9 +97,12 @@ KEPT_BY_PYTHON = frozenset(
 _LAZY_START = ("lazy_seed_tracker", "queued_calls", "tls", "cudart")
 PLACES = frozenset(
     {
+        "inspect._filesbymodname",
+        "inspect.modulesbyfile",
         "multiprocessing.process._children",
         "multiprocessing.resource_tracker._resource_tracker",
         "rich._console",
+        "sklearn._config._threadlocal",  # Its settings have a probe.
         "sys.path_importer_cache",
         "threading._active_limbo_lock",
         "threading._shutdown_locks_lock",
@@ -125,19 +131,55 @@ SIDE_EFFECTS = frozenset(
 )
 """Settings that torch changes itself on first use. They count only if the user's code sets them."""
 
-_CACHE = re.compile(r"cache|memo(?!ry)|warningregistry|intern(ed|_)|freelist", re.IGNORECASE)
-is_once = re.compile(
-    r"warn|logged|init|loaded|registered|patched|added|installed|checked|imported|seen|_once|lock",
-    re.IGNORECASE,
-).search
-"""Whether the name is that of a note that something has been done."""
-is_counter = re.compile(
-    r"count|next|overhead|(^|_)(id|ids|seq|uid|version|generation|index)($|_)", re.I
-).search
+TESTED = frozenset(
+    {
+        *sys.stdlib_module_names,
+        *(
+            "accelerate",
+            "joblib",
+            "lightning",
+            "lightning_fabric",
+            "networkx",
+            "numpy",
+            "optuna",
+            "pandas",
+        ),
+        *("pytorch_lightning", "scipy", "sklearn", "sympy", "tensorboard", "threadpoolctl"),
+        *("torch", "torchmetrics", "tqdm", "transformers"),
+    }
+)
+"""Packages in which the tests show that a name such as `_cache` or `_count` can be trusted."""
+
+_CACHE = frozenset(
+    {"cache", "cached", "caches", "freelist", "intern", "interned", "warningregistry"}
+    | {"memo", "memoize", "memoized", "memos"}
+)
+_ONCE = frozenset(
+    {"warn", "warned", "warning", "warnings", "init", "inited", "initialized", "once", "lock"}
+    | {"added", "checked", "imported", "installed", "loaded", "logged", "patched", "registered"}
+    | {"seen"}
+)
+_COUNTER = frozenset(
+    {"count", "counter", "counters", "counts", "generation", "id", "ids", "index", "next"}
+    | {"overhead", "seq", "uid", "version"}
+)
 is_shared = re.compile(
     r"instance|singleton|state|current|global|default|config|option|setting|hook", re.IGNORECASE
 ).search
-"""Whether the name is that of a singleton, which keeps what its first user gave it."""
+"""Whether the name may be that of a singleton, which keeps what its first user gave it."""
+
+
+def is_tested(module: str) -> bool:
+    return module.partition(".")[0] in TESTED
+
+
+def is_once(name: str) -> bool:
+    """Whether the name is that of a note that something has been done."""
+    return not _ONCE.isdisjoint(words(name))
+
+
+def is_counter(name: str) -> bool:
+    return not _COUNTER.isdisjoint(words(name))
 
 
 @functools.cache
@@ -147,9 +189,11 @@ def is_bookkeeping(module: str) -> bool:
 
 @functools.cache
 def is_cache(name: str) -> bool:
-    return _CACHE.search(name) is not None
+    return not _CACHE.isdisjoint(words(name))
 
 
 def is_private_cache(name: object) -> bool:
     """For the attributes of a library's object that the user holds, such as a DataFrame."""
-    return type(name) is str and (name.startswith("prev") or (name[:1] == "_" and is_cache(name)))
+    if type(name) is not str:
+        return False
+    return words(name)[:1] == ("prev",) or (name[:1] == "_" and is_cache(name))

@@ -10,6 +10,35 @@ T = TypeVar("T")
 _MODULE = type.__dict__["__module__"].__get__
 _QUALNAME = type.__dict__["__qualname__"].__get__
 _HARMLESS_KEY = re.compile(r"[A-Za-z_][A-Za-z_.\-/ ]{0,39}\d{0,3}(\.[a-z_.]{1,30})?")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+CLOSERS = ("close", "destroy", "end", "finish", "shutdown", "stop", "terminate")
+_SETTERS = frozenset(
+    {"add", "configure", "disable", "enable", "install", "register", "set", "update", "use"}
+)
+_MUTATORS = frozenset(
+    {"append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault"}
+)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def words(name: str) -> tuple[str, ...]:
+    """Those of `_max_retries` or `MaxRetries`, in lower case."""
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
+def is_setter(name: str) -> bool:
+    """Whether a function of this name is there to change a setting. Seeds are set anew anyway."""
+    return not _SETTERS.isdisjoint(words(name)[:1]) and "seed" not in words(name)
+
+
+def is_mutator(name: str) -> bool:
+    """Whether a method of this name changes its object."""
+    return name in _MUTATORS or is_setter(name)
+
+
+def is_closer(name: str) -> bool:
+    return name.partition("_")[0] in CLOSERS
 
 
 def is_a(obj: object, kind: type[T] | tuple[type[T], ...]) -> TypeGuard[T]:

@@ -1,15 +1,25 @@
 """What every probe has in common."""
 
+from __future__ import annotations
+
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from freshsweep.audit.names import words
 from freshsweep.model.record import Finding, FindingKind
 from freshsweep.system.doubts import Doubts
+
+if TYPE_CHECKING:
+    from freshsweep.audit.attribution import Attribution
+
+_COMMON_WORDS = frozenset(
+    {"backends", "c", "cuda", "enabled", "get", "is", "nn", "numpy", "os", "set", "sys", "torch"}
+)
 
 
 class OutOfTime(Exception):
@@ -38,15 +48,27 @@ class Audit:
     is_rank: bool
     doubts: Doubts
     """Why it can't vouch for the worker, whatever it found."""
+    attribution: Attribution
     out_of_time: bool = False
     findings: list[Finding] = field(default_factory=list)
+    """What the user's code left. If the audit is exact, they end in a line for each library."""
+    leftovers: list[Finding] = field(default_factory=list)
+    """What libraries left by themselves. One that is not exact stops naming them early."""
     has_children: bool = False
+    has_busy_children: bool = False
+    """Whether any is the user's, or may be using a GPU."""
+    may_hold_gpu_memory: bool = False
     explained: Counter[str] = field(default_factory=Counter)
     """The bytes on each device that a finding has already named."""
 
     @property
     def clean(self) -> bool:
-        return not (self.findings or self.doubts or self.out_of_time)
+        return not (self.findings or self.leftovers or self.doubts or self.out_of_time)
+
+    @property
+    def holds_gpu(self) -> bool:
+        """Whether the next trial should wait for this worker's GPU memory, or its children."""
+        return self.may_hold_gpu_memory or self.has_busy_children
 
     @property
     def is_late(self) -> bool:
@@ -59,6 +81,9 @@ class Audit:
 
 class Probe:
     """Watches one kind of state. The constructor takes the baseline."""
+
+    watches_every_import: ClassVar[bool] = False
+    """Whether it needs `library_import` also where the worker exits anyway. It must be quick."""
 
     def __init__(self) -> None:
         self.after_fork()
@@ -82,6 +107,8 @@ class SettingsProbe(Probe):
     advice: ClassVar[str] = "Set it before the sweep starts, or restore it in a finally block."
     remark: ClassVar[str] = "{where} is {new} after the trial, and was {old} before."
     imports_may_change: ClassVar[bool] = False
+    spellings: ClassVar[tuple[str, ...]] = ()
+    """Names with which code changes these settings, beyond the words of the settings' own."""
 
     def read(self) -> dict[str, object]:
         raise NotImplementedError
@@ -94,6 +121,16 @@ class SettingsProbe(Probe):
             return f"The trial left {where} changed: {'; '.join(parts)}."
         was, now = ("unset" if value is None else value for value in (old, new))
         return self.remark.format(where=where, old=was, new=now)
+
+    def library(self, where: str, new: Any, attribution: Attribution) -> str | None:
+        """The library that changed the setting by itself, or None if the user's code did."""
+        old = self._baseline.get(where)
+        parts = [k for k in new if new[k] != old.get(k)] if type(old) is type(new) is dict else []
+        own = {word for name in (where.rpartition(".")[2], *parts) for word in words(name)}
+        is_named = bool(own & attribution.dealings.words - _COMMON_WORDS)
+        return attribution.unwitnessed(
+            is_named or attribution.names(("__enter__", *self.spellings))
+        )
 
     def after_fork(self) -> None:
         self._baseline = self.read()
@@ -123,4 +160,6 @@ class SettingsProbe(Probe):
         for where in sorted(now.keys() | self._baseline.keys()):
             if not self._expected(where, now.get(where)):
                 what = self.describe(where, self._baseline.get(where), now.get(where))
-                yield Finding(kind=self.kind, where=where, detail=f"{what} {self.advice}")
+                library = self.library(where, now.get(where), audit.attribution)
+                detail = f"{what} {self.advice}"
+                yield Finding(kind=self.kind, where=where, detail=detail, library=library)

@@ -62,7 +62,7 @@ def fresh() -> Iterator[Workers]:
 def test_a_leak_is_real_and_is_named_at_once(checked: Workers, case: str) -> None:
     first, second = checked.run(case, case)
     assert (first.value, second.value) == (0.0, 1.0)
-    assert LEAKY[case] in {finding.kind for finding in first.findings}, first
+    assert LEAKY[case] in {finding.kind for finding in first.findings if finding.is_leak}, first
     assert not first.doubts
     assert {found.where for found in first.findings} & {found.where for found in second.findings}
 
@@ -80,7 +80,7 @@ def test_a_control_keeps_its_worker(audited: Workers, case: str) -> None:
 @pytest.mark.parametrize("case", [case for case in NAMED if case.startswith("leaks.")])
 def test_the_quick_audit_names_the_common_leaks(fresh: Workers, case: str) -> None:
     (trial,) = fresh.run(case)
-    assert LEAKY[case] in {finding.kind for finding in trial.findings}, trial
+    assert LEAKY[case] in {finding.kind for finding in trial.findings if finding.is_leak}, trial
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -16,21 +16,28 @@ from torch.utils._config_module import ConfigModule
 
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, raw, readers
-from freshsweep.audit.heap.owners import Owners
+from freshsweep.audit.heap.cache_timer import CACHE, CacheTimer
+from freshsweep.audit.heap.owners import EVERYWHERE, Owners
 from freshsweep.audit.heap.place import USER, Change, Place
 from freshsweep.audit.heap.polling import Polling
+from freshsweep.audit.heap.reach import Reach
 from freshsweep.audit.heap.readers import Reader, namespace
 from freshsweep.audit.names import code_name, is_a, module_of
 from freshsweep.audit.probe import Effort
 
 _LIBRARY_DEPTH = 4  # Steps below a library's module or class.
 _MOST_PLACES = 400_000  # Of the user's.
+_MOST_CLOSE = 300  # Places below one variable of a library, that a quick look compares too.
 _NOT_FOLLOWED = first_use.KEPT_BY_PYTHON | {"__dict__"}
 _PLACE_NAMES = frozenset(place.rpartition(".")[2] for place in first_use.PLACES)
 _EXPOSED = (torch.nn.Module, torch.Generator, torch.Tensor, torch.amp.GradScaler)
 _OFTEN_PATCHED = ("torch.", "logging.")  # Few patch any other library's classes.
 _SCALARS = frozenset(map(id, readers.SCALARS))
 _LIBRARY_LEAVES = _SCALARS | frozenset(map(id, by_type.CODE))
+
+
+def _names_a_cache(key: object) -> bool:
+    return type(key) is str and first_use.is_cache(key)
 
 
 class Graph:
@@ -47,6 +54,14 @@ class Graph:
         self._variables: dict[int, Place] = {}
         self._once_set: set[int] = set()  # The places of context variables that have had a value.
         self._near, self._far = raw.Watch(), raw.Watch()  # Only a full audit looks at the far ones.
+        self._close = raw.Watch()  # Those of the far ones that the user's code deals with.
+        self._close_places: list[Place] = []
+        self._in_libraries: dict[int, list[Place]] = {}
+        self._looked_at: set[int] = set()
+        self.timers: dict[int, CacheTimer] = {}
+        """For each of the user's caches."""
+        self._pickled: list[tuple[Any, Place | None, object]] = []
+        """The user's native objects that `_read_pickled` has yet to decide on."""
         self._types: dict[int, tuple[type, tuple[Reader, ...], bool]] = {}
         self._user_queue: deque[Place] = deque()
         self._library_queue: deque[Place] = deque()
@@ -82,7 +97,56 @@ class Graph:
             is_near |= is_a(place.obj, logging.Logger)
             if place.is_users or is_near or self.effort is Effort.VOUCH:
                 self._expand(place)
+        self._read_pickled()
         self._note_variables()
+
+    def _read_pickled(self) -> None:
+        """Their state may be large, so a quick look reads it only if the user's code changes it."""
+        while self._pickled:
+            obj, parent, key = self._pickled.pop()
+            if self.effort is Effort.VOUCH or native.mutators(obj) & self.owners.vocabulary.used:
+                self._place(obj, native.PICKLED, parent, key, USER)
+        self._user_queue.clear()
+
+    def places_of(self, obj: object) -> list[Place]:
+        """Those of a library's object, in a baseline for quick looks."""
+        return self._in_libraries.get(id(obj), [])
+
+    def look_closer(self, reach: Reach) -> None:
+        """Takes these parts of libraries into a quick look, however deep they lie."""
+        for (_, name), owner in reach.variables.items():
+            home = code_name(owner) if is_a(owner, type) else str(namespace(owner).get("__name__"))
+            if not self.owners.has(home.rpartition(".")[0] if is_a(owner, type) else home):
+                self.add_root(owner, home, _LIBRARY_DEPTH)
+            for root in self._in_libraries.get(id(owner), ()):
+                self._watch_closely(root)
+                if name in root.before and id(value := root.before[name]) not in self.known:
+                    self._visit(root, name, value)
+        for address in reach.objects:
+            self._descend(address)
+        self._library_queue.clear()
+        self.walk()
+
+    def _descend(self, address: int) -> None:
+        queue, room = deque(self._in_libraries.get(address, ())), _MOST_CLOSE
+        while queue and room:
+            place = queue.popleft()
+            if place.reader is readers.NAMESPACE or not self._watch_closely(place):
+                continue
+            room -= 1
+            self._expand(place)
+            for _, value in place.reader.items(place.before):
+                queue += self._in_libraries.get(id(value), ())
+
+    def _watch_closely(self, place: Place) -> bool:
+        """False if it is already."""
+        if place.index in self._looked_at:
+            return False
+        self._looked_at.add(place.index)
+        if not (place.reader.polled or place.reader.fixed):
+            self._close.add(len(self._close_places), place.reader, place.obj)
+            self._close_places.append(place)
+        return True
 
     def _expand(self, place: Place) -> None:
         if place.depth == 0:
@@ -129,11 +193,11 @@ class Graph:
             name = "" if value is logging.root else f'"{value.name}"'
             self.add_root(value, f"logging.getLogger({name})", _LIBRARY_DEPTH - 1)
         elif parent.depth == USER:
-            if not (parent.is_librarys_object and first_use.is_private_cache(key)):
+            if not (parent.is_tested and first_use.is_private_cache(key)):
                 self._add(value, parent, key, USER)
         elif self._types[id(cls)][2]:
             self._add(value, parent, key, USER)
-        elif not (parent.bookkeeping or (type(key) is str and first_use.is_cache(key))):
+        elif not (parent.bookkeeping or (parent.is_tested and _names_a_cache(key))):
             self._add(value, parent, key, parent.depth - 1)
 
     def _learn(self, cls: type) -> tuple[type, tuple[Reader, ...], bool]:
@@ -142,6 +206,8 @@ class Graph:
         hidden = module.partition(".")[0] == "freshsweep" or first_use.is_bookkeeping(module)
         exposed = issubclass(cls, _EXPOSED) or module == "weakref"
         found = by_type.readers_of(cls) if exposed or not hidden else ()
+        if not hidden and module.partition(".")[0] not in EVERYWHERE | sys.stdlib_module_names:
+            found += native.pickled_state(cls)
         learnt = self._types[id(cls)] = (cls, found, is_users)
         self._add_class(cls)
         return learnt
@@ -167,7 +233,7 @@ class Graph:
             return
         self.known[id(function)] = function
         if is_users:
-            self.owners.vocabulary.learn(function.__code__)
+            self.owners.vocabulary.learn(function.__code__, function.__globals__)
         self._place(function, readers.ATTRIBUTES, parent, key, USER)
         if not first_use.is_bookkeeping(module):
             self._place(function, readers.FUNCTION, parent, key, USER)
@@ -201,7 +267,16 @@ class Graph:
                     f"{where} holds too many Python objects to watch; use arrays or tensors"
                 )
             return
+        if type(obj) is CACHE and self.owners.made(wrapped := namespace(obj).get("__wrapped__")):
+            if type(wrapped) is FunctionType:
+                self.timers[id(obj)] = CacheTimer(obj)
+            depth = USER
         for reader in (self._types.get(id(type(obj))) or self._learn(type(obj)))[1]:
+            if reader is native.PICKLED:
+                if depth == USER:
+                    self.known[id(obj)] = obj
+                    self._pickled.append((obj, parent, key))
+                continue
             if depth == USER or not (reader.polled or reader is readers.FIXED_REFERENTS):
                 self.known[id(obj)] = obj
                 self._place(obj, reader, parent, key, depth)
@@ -234,7 +309,12 @@ class Graph:
         if depth == USER:
             self._room -= 1
             if reader is not readers.NAMESPACE and reader.named:
-                place.is_librarys_object = not self.owners.has(module_of(type(obj)))
+                place.is_librarys_object = not self.owners.has(module := module_of(type(obj)))
+                place.is_tested = place.is_librarys_object and first_use.is_tested(module)
+        else:
+            place.is_tested = parent.is_tested if parent else first_use.is_tested(str(key))
+            if self.effort is not Effort.VOUCH:
+                self._in_libraries.setdefault(id(obj), []).append(place)
         (self._user_queue if depth == USER else self._library_queue).append(place)
         return place
 
@@ -253,6 +333,7 @@ class Graph:
         """The places to compare: all within reach, less those that `raw` rules out."""
         self._note_variables()
         found = self._once_set | self._near.suspects() | (self._far.suspects() if exact else set())
+        found.update(self._close_places[number].index for number in self._close.suspects())
         return [self._places[index] for index in sorted(found)]
 
     def accept(self, place: Place, changes: list[Change], *, all_of_them: bool) -> None:

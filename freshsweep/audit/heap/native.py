@@ -5,15 +5,16 @@ import io
 import mmap
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import numpy as np
 import torch
 import xxhash
 
 from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
-from freshsweep.audit.heap.readers import Entries, Reader
-from freshsweep.audit.names import is_a
+from freshsweep.audit.heap.readers import SCALARS, Entries, Reader, namespace
+from freshsweep.audit.names import is_a, is_mutator
 
 STATE = "<state>"
 """The key of a value that means nothing to a reader, except that it differs."""
@@ -119,6 +120,39 @@ def struct_bytes(base: type, obj: object) -> bytes:
     return bytes(state[object.__basicsize__ :])
 
 
+def _digest(state: object, depth: int = 4) -> object:
+    """Of what `__getstate__` gives. Other objects in it are watched, if at all, by themselves."""
+    if type(state) is str:
+        state = state.encode(errors="replace")
+    if type(state) in (bytes, bytearray):
+        return xxhash.xxh3_64_intdigest(cast(bytes, state))
+    if type(state) is np.ndarray and not state.dtype.hasobject:
+        return _digest(state.tobytes())
+    if type(state) in (tuple, list, dict) and depth:
+        parts: Any = state.items() if type(state) is dict else state
+        return hash(tuple(_digest(part, depth - 1) for part in parts))
+    return repr(state) if type(state) in SCALARS else None
+
+
+def _pickled(obj: Any) -> object:
+    with suppress(Exception):  # Some define it only to refuse.
+        return _digest(obj.__getstate__())
+    return None
+
+
+def pickled_state(cls: type) -> tuple[Reader, ...]:
+    """The reader of an extension's class that gives its state to pickle, as a tokenizer does."""
+    methods = (namespace(base).get("__getstate__") for base in cls.__mro__[:-1])
+    method = next(filter(None, methods), None)
+    return () if method is None or type(method) is FunctionType else (PICKLED,)
+
+
+def mutators(obj: object) -> set[str]:
+    """The names of its methods that are there to change it."""
+    names = (name for base in type(obj).__mro__[:-1] for name in namespace(base))
+    return {name for name in names if type(name) is str and is_mutator(name)}
+
+
 class Scripted(Reader):
     """The tensors of a TorchScript module, which only C++ holds."""
 
@@ -132,5 +166,6 @@ class Scripted(Reader):
 
 
 TENSOR, ARRAY, BUFFER, STREAM, SCRIPTED = Tensor(), Array(), Buffer(), Stream(), Scripted()
+PICKLED = Opaque(_pickled)
 GENERATOR = Opaque(lambda generator: generator.gi_frame and generator.gi_frame.f_lasti)
 TORCH_GENERATOR = Opaque(lambda generator: generator.get_state().numpy().tobytes())

@@ -1,51 +1,32 @@
-"""Which modules, and so which classes and functions, are the user's, and what its code names."""
+"""Which modules, and so which classes and functions, are the user's, and which are a library's."""
 
-import dis
 import functools
-import itertools
 import sys
-from types import CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from freshsweep.audit.heap.readers import namespace
+from freshsweep.audit.heap.vocabulary import Vocabulary
 from freshsweep.audit.names import is_a, module_of
 from freshsweep.system import user_code
 
-_NEVER = frozenset({"freshsweep", "numpy", "optuna", "torch", *sys.stdlib_module_names})
-_BY_STRING = frozenset({"setattr", "__setattr__", "__dict__", "patch", "vars"})
+_NO_LIBRARY = frozenset({"", "None", "freshsweep", *sys.stdlib_module_names})
+EVERYWHERE = frozenset({"numpy", "optuna", "torch"})
+"""The libraries that every worker has."""
 
 
-class Vocabulary:
-    """The names in the user's code."""
-
-    def __init__(self) -> None:
-        self.used: set[str] = set()
-        self.assigned: set[str] = set()
-        """Attributes that it sets, on anything but `self`."""
-
-    def learn(self, code: CodeType) -> None:
-        self.used.update(code.co_names)
-        if _BY_STRING.intersection(code.co_names):
-            strings = [text for text in code.co_consts if type(text) is str]
-            self.used.update(strings)
-            self.assigned.update(text.rpartition(".")[2] for text in strings)
-        if dis.opmap["STORE_ATTR"] in code.co_code[::2]:
-            for previous, step in itertools.pairwise(dis.get_instructions(code)):
-                # From Python 3.13 on, one instruction may load two variables.
-                last = (
-                    previous.argval[-1] if previous.opname.count("_FAST") == 2 else previous.argval
-                )
-                if step.opname == "STORE_ATTR" and not (
-                    "LOAD_FAST" in previous.opname and last == "self"
-                ):
-                    self.assigned.add(step.argval)
-        for inner in code.co_consts:
-            if type(inner) is CodeType:
-                self.learn(inner)
-
-
-def _home(obj: Any) -> str:
+def home_of(obj: Any) -> str:
+    """The module that defines this function, this class or this object's class."""
+    if is_a(obj, functools.partial):
+        return home_of(obj.func)
+    if type(obj) is MethodType:
+        return home_of(obj.__func__)
     if type(obj) is FunctionType:
         return str(obj.__globals__.get("__name__"))
+    if type(obj) is BuiltinFunctionType:
+        return str(obj.__module__)
+    if is_a(obj, ModuleType):
+        return str(namespace(obj).get("__name__"))
     return module_of(obj if is_a(obj, type) else type(obj))
 
 
@@ -55,9 +36,11 @@ class Owners:
         self._modules = {"__main__", *user_code.user_modules()}
         while issubclass(type(objective), (functools.partial, MethodType)):
             objective = objective.func if hasattr(objective, "func") else objective.__func__
-        home = str(getattr(objective, "__module__", None) or _home(objective))
+        package = str(getattr(objective, "__module__", None) or home_of(objective)).partition(".")[
+            0
+        ]
         # The objective's package is the user's even if it is installed like a library.
-        self._package = None if home.partition(".")[0] in _NEVER else home.partition(".")[0]
+        self._package = None if package in _NO_LIBRARY | EVERYWHERE else package
 
     def add(self, module: str) -> None:
         self._modules.add(module)
@@ -67,4 +50,9 @@ class Owners:
 
     def made(self, obj: object) -> bool:
         """Whether the user's code defines this function, this class or this object's class."""
-        return self.has(_home(obj))
+        return not is_a(obj, ModuleType) and self.has(home_of(obj))
+
+    def library(self, module: str) -> str | None:
+        """The module's package, unless it is the user's, Python's or freshsweep's."""
+        package = module.partition(".")[0]
+        return None if package in _NO_LIBRARY or self.has(module) else package

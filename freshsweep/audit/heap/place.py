@@ -28,6 +28,8 @@ class Place:
     index: int
     bookkeeping: bool = False
     is_librarys_object: bool = False
+    is_tested: bool = False
+    """Whether it lies in a package whose caches and counters are known by their names."""
     blocks: list[Block] | None = None
 
     @property

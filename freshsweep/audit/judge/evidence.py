@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from freshsweep.audit.heap import readers
-from freshsweep.audit.heap.owners import Vocabulary
 from freshsweep.audit.heap.place import Change
+from freshsweep.audit.heap.vocabulary import Vocabulary
 from freshsweep.audit.names import is_a
 
 _SWITCHES = ("enable", "disable")

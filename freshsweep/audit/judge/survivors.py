@@ -14,6 +14,7 @@ import torch
 from freshsweep.audit import first_use
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.heap.holdings import Weigher
+from freshsweep.audit.heap.owners import EVERYWHERE, home_of
 from freshsweep.audit.names import code_name, is_a, module_of, show
 from freshsweep.audit.probe import Audit
 from freshsweep.model.record import Finding
@@ -83,12 +84,10 @@ def _holder(obj: object, young: list[Any], weigher: Weigher) -> Any:
 
 
 def handlers(
-    young: list[Any], weigher: Weigher, earlier: list[Any], by_user: bool
+    young: list[Any], weigher: Weigher, earlier: list[Any], audit: Audit
 ) -> Iterator[Finding]:
-    """Exit handlers and finalizers that are new since the baseline.
-
-    `by_user` says that the user's code calls atexit, so that a library's function counts too.
-    """
+    """Exit handlers and finalizers that are new since the baseline."""
+    owners = audit.attribution.owners
     known = set(map(id, earlier))
     found = [("atexit", handler) for handler in exit_handlers() if id(handler) not in known]
     for finalizer in [obj for obj in young if type(obj) is weakref.finalize]:
@@ -97,8 +96,15 @@ def handlers(
     for where, handler in found:
         if code_name(handler) in first_use.HANDLERS:
             continue
-        holding = weigher.weigh([handler], claim=True)
-        what = code_name(handler if where == "atexit" else handler[0])
+        function = handler if where == "atexit" else handler[0]
+        maker = owners.library(home_of(function))
+        is_named = audit.attribution.names([where.rpartition(".")[2]])
+        is_users = owners.made(function) or (is_named and maker in (None, *EVERYWHERE))
+        is_users |= is_named and code_name(function).rpartition(".")[2] in owners.vocabulary.used
+        library = None if is_users else maker or audit.attribution.unwitnessed(False)
+        if library and audit.leftovers and not audit.exact:
+            continue
+        holding, what = weigher.weigh([handler], claim=True), code_name(function)
         if holding.data.total() > _SMALL:
             yield Finding(
                 kind="memory",
@@ -106,17 +112,22 @@ def handlers(
                 bytes=holding.size,
                 detail=f"The handler {what}, registered with {where}, keeps {holding.amount()} "
                 f"after the trial ({holding.summary()}). Clean up in a finally block instead.",
+                library=library,
             )
-        elif holding.users is not None or (by_user and where == "atexit"):
+        elif holding.users is not None or (is_users and where == "atexit"):
             yield Finding(
                 kind="process-state",
                 where=where,
                 detail=f"The trial registered {what} with {where}. "
                 "Clean up in a finally block instead.",
+                library=library,
             )
 
 
 def orphans(young: list[Any], weigher: Weigher, graph: Graph, audit: Audit) -> Iterator[Finding]:
+    """Beside a library's leftovers, they are taken to be in its native caches."""
+    if audit.leftovers:
+        return
     kinds = {id(cls): cls for cls in map(type, young)}
     wanted = {
         address
@@ -138,6 +149,8 @@ def orphans(young: list[Any], weigher: Weigher, graph: Graph, audit: Audit) -> I
         holding = weigher.weigh([holder, obj], claim=True)
         if not holding.data:
             continue
+        is_users = holding.users is not None and not is_a(holding.users, torch.nn.Module)
+        is_users |= audit.attribution.names(["ctypes"])
         name = code_name(holder) if is_a(holder, (FunctionType, MethodType)) else show(holder)
         yield Finding(
             kind="memory",
@@ -146,6 +159,7 @@ def orphans(young: list[Any], weigher: Weigher, graph: Graph, audit: Audit) -> I
             detail=f"Native code, a thread or a library's cache holds {name} that keeps "
             f"{holding.amount()} after the trial ({holding.summary()}). "
             "Look for a callback or a hook that the trial registered, and remove it again.",
+            library=audit.attribution.unwitnessed(is_users),
         )
         if (searches := searches + 1) == _MOST_SEARCHES:
             return

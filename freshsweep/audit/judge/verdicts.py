@@ -14,9 +14,9 @@ import torch
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, readers
 from freshsweep.audit.heap.holdings import Holding
-from freshsweep.audit.heap.owners import Vocabulary
 from freshsweep.audit.heap.place import USER, Change, Place
 from freshsweep.audit.heap.readers import ABSENT, VALUES, namespace, same
+from freshsweep.audit.heap.vocabulary import Vocabulary
 from freshsweep.audit.judge.evidence import Evidence
 from freshsweep.audit.names import code_name, is_a
 from freshsweep.system import user_code
@@ -74,7 +74,7 @@ def _is_lazy_attribute(change: Change) -> bool:
         return is_extension and (change.old is ABSENT or change.old is None or change.new is ABSENT)
     if not place.is_librarys_object or type(key) is not str or place.reader is readers.FUNCTION:
         return False
-    if first_use.is_private_cache(key):
+    if place.is_tested and first_use.is_private_cache(key):
         return True
     if change.old is not ABSENT:
         return False
@@ -159,12 +159,13 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
         return place.reader.named and not assigned and _is_own_patch(change)
     if place.reader is readers.NAMESPACE and assigned:
         return False
-    if any(map(first_use.is_cache, names)) and type(old) not in (bool, int):
+    trusted = names if place.is_tested else []  # Elsewhere, a name proves nothing.
+    if any(map(first_use.is_cache, trusted)) and type(old) not in (bool, int):
         return True
     if any(is_a(one, ref) for one in (change.key, old, new)):
         return True
     has_risen = type(old) in (int, float) and type(new) is type(old) and new > old
-    if has_risen and any(map(first_use.is_counter, names)):
+    if has_risen and any(map(first_use.is_counter, trusted)):
         return True
     if (
         place.reader in (readers.THREAD_LOCAL, readers.VARIABLE)
@@ -173,9 +174,10 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
     ):
         return True
     is_lazy_import = place.reader is readers.NAMESPACE and is_a(new, ModuleType) and name[:1] == "_"
-    if type(old) is int and old == 0 and first_use.is_once(name):
+    is_note = place.is_tested and first_use.is_once(name)
+    if type(old) is int and old == 0 and is_note:
         return True
-    if _is_unset(old) and (is_lazy_import or (first_use.is_once(name) and not holding.tensors)):
+    if _is_unset(old) and (is_lazy_import or (is_note and not holding.tensors)):
         return True
     evidence = Evidence(change, words)
     if place.bookkeeping or where in first_use.SIDE_EFFECTS:

@@ -7,6 +7,7 @@ from freshsweep.audit.heap import native, readers
 from freshsweep.audit.heap.holdings import Holding
 from freshsweep.audit.heap.place import USER, Change
 from freshsweep.audit.heap.readers import ABSENT
+from freshsweep.audit.judge.leftovers import ChangedPlace
 from freshsweep.audit.names import class_name, is_a, plural, show
 from freshsweep.model.record import Finding, FindingKind
 
@@ -69,7 +70,24 @@ def _kind(change: Change) -> FindingKind:
     return "process-state" if package in _PROCESS else "module-state"
 
 
-def describe(where: str, changes: list[Change], holding: Holding) -> Finding:
+def leftover(change: Change, library: str) -> Finding:
+    return ChangedPlace(
+        kind=_kind(change), where=change.where, detail=_what(change), library=library
+    )
+
+
+def left_open(where: str, handle: object, closer: str) -> Finding:
+    """`closer` is the function of the library that lets go of the handle."""
+    return Finding(
+        kind="module-state",
+        where=where,
+        detail=f"The trial left {show(handle)} open, and {where} keeps it for the next. "
+        f"Call {closer}() before the objective returns.",
+    )
+
+
+def describe(where: str, changes: list[Change], holding: Holding, remedy: str | None) -> Finding:
+    """`remedy` takes the place of the general advice."""
     first = changes[holding.start if holding.start < len(changes) else 0]
     is_users = first.place.depth == USER
     more = f" (and {plural(len(changes) - 1, 'more change')} under {where})" * (len(changes) > 1)
@@ -95,11 +113,12 @@ def describe(where: str, changes: list[Change], holding: Holding) -> Finding:
             where=where,
             bytes=holding.size,
             detail=f"{where} keeps {holding.amount()} after the trial ({holding.summary()}{way}). "
-            f"{advice}",
+            f"{remedy or advice}",
         )
     advice = (
         "Create it inside the objective, or work on a copy."
         if is_users
         else "Do that before the sweep starts, or undo it in a finally block."
     )
-    return Finding(kind=_kind(first), where=where, detail=f"{_what(first)}{more}. {advice}")
+    detail = f"{_what(first)}{more}. {remedy or advice}"
+    return Finding(kind=_kind(first), where=where, detail=detail)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from freshsweep.audit.probe import Audit, Probe
-from freshsweep.model.record import Finding
+from freshsweep.model.record import SOME_LIBRARY, Finding
 from freshsweep.model.units import format_bytes
 from freshsweep.system import nvml, procfs
 
@@ -19,6 +19,7 @@ _THREAD_SLACK = 4 * _MIB  # A native pool keeps a stack and some buffers for eac
 _DATA_PER_CODE = 2  # For each byte of native code that has run: oneDNN caches kernels by shape.
 _CUDA_HOST_SLACK = 256 * _MIB
 _TORCH_GPU_SLACK = _MIB
+_NOTABLE_GPU = 64 * _MIB
 _GPU_SLACK = 192 * _MIB
 _GPU_START = 1536 * _MIB  # A context, and the kernels that the first trial loads.
 
@@ -55,6 +56,16 @@ def _host() -> _Host:
     return _Host(data, max(0, resident - data), threads)
 
 
+def _native_owner(audit: Audit) -> str | None:
+    """Memory that no object explains is the user's if it calls native code, or nobody else does."""
+    attribution = audit.attribution
+    if attribution.has_imported and not audit.exact:  # A quick look doesn't weigh imports.
+        return SOME_LIBRARY
+    if attribution.names(("ctypes", "cffi", "cpp_extension", "CUDAGraph")):
+        return None
+    return SOME_LIBRARY if audit.leftovers or attribution.dealings.libraries else None
+
+
 class HostGrowth(Probe):
     def __init__(self) -> None:
         with suppress(AttributeError):  # Free memory in the baseline would hide as much growth.
@@ -63,7 +74,7 @@ class HostGrowth(Probe):
 
     def after_fork(self) -> None:
         self._data, self._code, self._threads = _host()
-        self._most_threads = self._threads
+        self._most_threads, self._trials = self._threads, 0
         self._cuda_start = _CUDA_HOST_SLACK * (2 if torch.cuda.is_initialized() else 4)
 
     @contextmanager
@@ -77,19 +88,22 @@ class HostGrowth(Probe):
     def check(self, audit: Audit) -> Iterator[Finding]:
         data, code, threads = _host()
         self._most_threads = max(self._most_threads, threads)
+        self._trials += 1
         grown = data - self._data - audit.explained["cpu"]
         on_gpu = torch.cuda.is_initialized()
         slack = _CUDA_HOST_SLACK + self._cuda_start if on_gpu else _HOST_SLACK
         slack += _DATA_PER_CODE * max(0, code - self._code)
         slack += _THREAD_SLACK * (self._most_threads - self._threads)
         if grown > slack + audit.explained["cpu"] // 4:
+            each = f" ({format_bytes(grown / self._trials)} for each trial)" * (self._trials > 1)
             yield Finding(
                 kind="memory",
                 where="host memory",
                 bytes=grown,
-                detail=f"The process holds {format_bytes(grown)} more than before its first trial, "
-                "and no Python object accounts for it. Look for an extension or a native library "
-                "whose handles need closing.",
+                detail=f"The process holds {format_bytes(grown)} more than before its first trial"
+                f"{each}, and no Python object accounts for it. Look for an extension or a native "
+                "library whose handles need closing.",
+                library=_native_owner(audit),
             )
         elif on_gpu and self._cuda_start:
             # What the start of CUDA didn't need is no allowance for later trials.
@@ -97,9 +111,15 @@ class HostGrowth(Probe):
             self._cuda_start = 0
 
 
-def _torch_bytes(index: int, statistic: str) -> int:
+class _TorchBytes(NamedTuple):
+    allocated: int = 0
+    reserved: int = 0
+
+
+def _torch_bytes(index: int) -> _TorchBytes:
     stats = torch.cuda.memory_stats_as_nested_dict(index)
-    return int(stats[f"{statistic}_bytes"]["all"]["current"]) if stats else 0
+    names = _TorchBytes._fields if stats else ()
+    return _TorchBytes(*(int(stats[f"{name}_bytes"]["all"]["current"]) for name in names))
 
 
 def _devices_in_use() -> list[int]:
@@ -109,11 +129,13 @@ def _devices_in_use() -> list[int]:
 
 class GpuGrowth(Probe):
     def after_fork(self) -> None:
-        self._allocated = {index: _torch_bytes(index, "allocated") for index in _devices_in_use()}
+        self._torch = {index: _torch_bytes(index) for index in _devices_in_use()}
+        self._cards: dict[int, nvml.Card | None] = {}
         self._outside: dict[int, int] = {}
         self._code = _host().code
 
     def check(self, audit: Audit) -> Iterator[Finding]:
+        holds = False
         for index in _devices_in_use():
             device = f"cuda:{index}"
             try:
@@ -126,9 +148,11 @@ class GpuGrowth(Probe):
                     f"({str(error).splitlines()[0]}). Run the trial with CUDA_LAUNCH_BLOCKING=1 "
                     "to find the kernel that failed.",
                 )
+                holds = True
                 continue
-            allocated = _torch_bytes(index, "allocated")
-            grown = allocated - self._allocated.get(index, 0) - audit.explained[device]
+            now, before = _torch_bytes(index), self._torch.get(index, _TorchBytes())
+            holds |= now.reserved - before.reserved > _NOTABLE_GPU
+            grown = now.allocated - before.allocated - audit.explained[device]
             if grown > _TORCH_GPU_SLACK + audit.explained[device] // 4:
                 yield Finding(
                     kind="memory",
@@ -137,12 +161,23 @@ class GpuGrowth(Probe):
                     detail=f"torch holds {format_bytes(grown)} more on {device} than before the "
                     "first trial, and no Python object accounts for it. Look for a CUDA graph, "
                     "a compiled function or an extension that keeps tensors.",
+                    library=SOME_LIBRARY if audit.leftovers else None,
                 )
-            card = nvml.card_by_uuid(str(torch.cuda.get_device_properties(index).uuid))
+            card = self._card(index)
             if card and (used := card.processes().get(os.getpid())) is not None:
-                yield from self._check_outside(index, used - _torch_bytes(index, "reserved"))
+                for finding in self._check_outside(index, used - now.reserved, audit):
+                    holds = True
+                    yield finding
+        audit.may_hold_gpu_memory = holds
 
-    def _check_outside(self, index: int, outside: int) -> Iterator[Finding]:
+    def _card(self, index: int) -> nvml.Card | None:
+        if index not in self._cards:
+            self._cards[index] = nvml.card_by_uuid(
+                str(torch.cuda.get_device_properties(index).uuid)
+            )
+        return self._cards[index]
+
+    def _check_outside(self, index: int, outside: int, audit: Audit) -> Iterator[Finding]:
         code = _host().code
         loaded_kernels, self._code = code - self._code > 8 * _MIB, max(code, self._code)
         before = self._outside.get(index)
@@ -157,6 +192,7 @@ class GpuGrowth(Probe):
                 detail=f"The process holds {format_bytes(grown)} on cuda:{index} that torch did "
                 "not allocate. Look for another CUDA library, such as CuPy or JAX, "
                 "and free its pool before the objective returns.",
+                library=_native_owner(audit),
             )
         elif before is None or loaded_kernels:
             self._outside[index] = outside

@@ -2,26 +2,33 @@
 
 import functools
 import gc
+import itertools
 import logging
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import torch
 
+from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.heap import readers
+from freshsweep.audit.heap.dealings import touches
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.heap.holdings import Holding, Weigher
-from freshsweep.audit.heap.owners import Owners
 from freshsweep.audit.heap.place import Change, Place
 from freshsweep.audit.judge import survivors, verdicts, wording
+from freshsweep.audit.judge.blame import Blame
 from freshsweep.audit.names import is_a
 from freshsweep.audit.probe import Audit, Effort, Probe
 from freshsweep.model.record import Finding
 
 _MOST_CHANGES = 2000  # In one place. More than that are never excused, and need no naming.
+_MOST_QUICK_CHANGES = 30  # In one place of a library, whose imports fill registries.
 _LOWEST_ADDRESS = 1 << 22
 
 
@@ -38,19 +45,48 @@ def _undisturbed() -> Iterator[None]:
             gc.enable()
 
 
+@dataclass
+class _Judged:
+    """The changes that matter, by their `where`."""
+
+    leaks: dict[str, list[Change]] = field(default_factory=dict)
+    others: dict[str, Finding] = field(default_factory=dict)
+    """What was left open, and libraries' own leftovers. These need no weighing."""
+
+
 class Objects(Probe):
-    def __init__(self, objective: object, effort: Effort) -> None:
+    watches_every_import = True
+
+    def __init__(self, objective: object, attribution: Attribution, effort: Effort) -> None:
         with suppress(OSError):
             tempfile.gettempdir()  # Its first use would look like a trial's own choice of folder.
-        self.owners = Owners(objective)
+        self.owners, self._dealings = attribution.owners, attribution.dealings
+        self._blame = Blame(self.owners, self._dealings)
         self._graph = graph = Graph(self.owners, effort)
         with _undisturbed():
             graph.add_root(logging.root.manager.loggerDict, "logging.root.manager.loggerDict", 1)
             graph.add_modules(sys.modules.copy())
             graph.add_objective(objective)
             graph.walk()
+            self._read_dealings()
             self._old = survivors.OldObjects()
         self._handlers = survivors.exit_handlers()
+        shared = (sys.path, sys.meta_path, warnings.filters, logging.root.handlers)
+        self._shared = [place for obj in shared for place in graph.places_of(obj)]
+        """What both imports and the user's code often add to."""
+        self._tables = [graph.modules, *graph.places_of(logging.root.manager.loggerDict)]
+
+    def _read_dealings(self) -> None:
+        self._dealings.refresh()
+        for reach in self._dealings.reaches() if self._graph.effort is not Effort.VOUCH else ():
+            self._graph.look_closer(reach)
+
+    def _needs_watching(self, change: Change) -> bool:
+        """What a library made for itself is left alone: holding it keeps a cache from evicting."""
+        if change.place.is_users or is_a(change.new, logging.Logger):
+            return True
+        closers = self._dealings.closers.values()
+        return readers.same(change.old, change.new) or any(touches(c, change) for c in closers)
 
     def after_fork(self) -> None:
         """Libraries register handlers that replace their locks and queues in a child."""
@@ -58,76 +94,132 @@ class Objects(Probe):
         with _undisturbed():
             for place in self._graph.suspects(self._graph.effort is Effort.VOUCH):
                 self._graph.accept(place, changes := place.changes(), all_of_them=True)
-                self._graph.follow(filter(_needs_watching, changes))
+                self._graph.follow(filter(self._needs_watching, changes))
 
-    def imported(self, name: str) -> None:
+    def imported(self, spec: ModuleSpec) -> None:
         """Takes a module of the user's, which a trial has just imported, into the baseline."""
-        self.owners.add(name)
+        self.owners.add(name := spec.name)
         if name in sys.modules:
             with _undisturbed():
+                if code := getattr(spec.loader, "get_code", lambda _: None)(name):
+                    self.owners.vocabulary.learn(code, readers.namespace(sys.modules[name]))
                 self._graph.modules.before[name] = sys.modules[name]
                 self._graph.add_modules({name: sys.modules[name]})
                 self._graph.walk()
+                self._read_dealings()
 
     @contextmanager
     def library_import(self) -> Iterator[None]:
-        graph, thorough = self._graph, self._graph.effort is Effort.VOUCH
+        with self._whole_import() if self._graph.effort is Effort.VOUCH else self._quick_import():
+            yield
+        if self._dealings.is_stale:
+            with _undisturbed():
+                self._read_dealings()
+
+    @contextmanager
+    def _quick_import(self) -> Iterator[None]:
+        """Whatever else it changes is a library's doing, and so no finding of a quick look."""
+        shared = [place for place in self._shared if self._blame.may_write(place.obj)]
+        earlier = {place: place.changes() for place in shared}
+        sizes = [len(table.obj) for table in self._tables]
+        yield
+        self._accept(shared, earlier)
+        for table, size in zip(self._tables, sizes, strict=True):
+            newest = itertools.islice(reversed(table.obj.items()), max(0, len(table.obj) - size))
+            with suppress(RuntimeError):  # Another thread is adding to it too.
+                table.before.update(list(newest)[::-1])
+
+    @contextmanager
+    def _whole_import(self) -> Iterator[None]:
+        graph = self._graph
         with _undisturbed():
-            earlier = {p: p.changes() for p in graph.suspects(thorough) if not p.is_users}
+            earlier = {p: p.changes() for p in graph.suspects(exact=True) if not p.is_users}
         registered = {id(one): one for one in survivors.exit_handlers()}
         yield
         self._handlers += [one for one in survivors.exit_handlers() if id(one) not in registered]
-        accepted: list[Change] = []
         with _undisturbed():
-            for place in graph.suspects(thorough):
-                if not place.is_users and (changes := place.changes()):
-                    trials = set(map(_identity, earlier.get(place, ())))
-                    changes = [change for change in changes if _identity(change) not in trials]
-                    graph.accept(place, changes, all_of_them=not trials)
-                    accepted += changes
-            if thorough:
-                graph.add_modules({c.key: c.new for c in accepted if c.place is graph.modules})
+            accepted = self._accept(graph.suspects(exact=True), earlier)
+            graph.add_modules({c.key: c.new for c in accepted if c.place is graph.modules})
             graph.follow(accepted)
 
+    def _accept(self, places: list[Place], earlier: dict[Place, list[Change]]) -> list[Change]:
+        """Takes an import's changes into the baseline, but not those that the trial made before."""
+        accepted: list[Change] = []
+        for place in places:
+            if not place.is_users and (changes := place.changes()):
+                trials = set(map(_identity, earlier.get(place, ())))
+                changes = [change for change in changes if _identity(change) not in trials]
+                self._graph.accept(place, changes, all_of_them=not trials)
+                accepted += changes
+        return accepted
+
     def check(self, audit: Audit) -> Iterator[Finding]:
-        leaks: dict[str, list[Change]] = {}
+        judged = _Judged()
         with _undisturbed():
             young = self._old.young(audit.exact)
             weigher = Weigher(self._graph, young, audit)
             try:
-                self._compare(audit, weigher, leaks)
+                self._compare(audit, weigher, judged)
             finally:  # What was found before time ran out is still named.
-                for where, changes in leaks.items():
+                for where, changes in judged.leaks.items():
                     holding = weigher.weigh(_added(changes), claim=True)
-                    yield wording.describe(where, changes, holding)
-                by_user = "atexit" in self.owners.vocabulary.used
-                yield from survivors.handlers(young or [], weigher, self._handlers, by_user)
+                    yield wording.describe(where, changes, holding, self._remedy(changes[0]))
+                yield from (one for at, one in judged.others.items() if at not in judged.leaks)
+                yield from survivors.handlers(young or [], weigher, self._handlers, audit)
             yield from survivors.orphans(young or [], weigher, self._graph, audit)
         if audit.exact and self._graph.doubt:
             audit.doubts.append(f"The audit is incomplete, because {self._graph.doubt}.")
-        elif audit.exact and not audit.findings:
+        elif audit.exact and not (audit.findings or audit.leftovers):
             self._old.retire()
 
-    def _compare(self, audit: Audit, weigher: Weigher, leaks: dict[str, list[Change]]) -> None:
+    def _remedy(self, change: Change) -> str | None:
+        timers = (self._graph.timers.get(id(place.obj)) for place in change.place.from_root())
+        timer = next(filter(None, timers), None)
+        return timer.advice() if timer and timer.seconds else None
+
+    def _compare(self, audit: Audit, weigher: Weigher, judged: _Judged) -> None:
         graph, words, accepted = self._graph, self.owners.vocabulary, []
         suspects = graph.suspects(audit.exact)
+        if not audit.exact and id(sys.modules) not in self._dealings.written.objects:
+            # Reading it would copy a page for every module, to find only what imports have done.
+            suspects = [place for place in suspects if place is not graph.modules]
         dropped = {id(place.obj): place.before for place in suspects if _is_dropped(place)}
         new_ids = functools.cache(lambda: set(map(id, self._old.young(exact=True) or ())))
 
         def weigh(change: Change) -> Holding:
             return weigher.weigh(_added([change]), claim=False)
 
+        is_dirty = bool(audit.leftovers)
+
+        def matters(change: Change, is_one_of_many: bool) -> bool:
+            nonlocal is_dirty
+            if readers.same(change.old, change.new):
+                return False
+            if left_open := self._blame.left_open(change):
+                judged.others[change.where] = wording.left_open(change.where, *left_open)
+                return True
+            library = self._blame.library(change)
+            if library and is_dirty and not audit.exact:
+                return True  # One more of a library's would change nothing.
+            if not is_one_of_many and verdicts.is_harmless(change, weigh, words):
+                return False
+            if library is None:
+                judged.leaks.setdefault(change.where, []).append(change)
+            elif change.where not in judged.others:
+                judged.others[change.where], is_dirty = wording.leftover(change, library), True
+            return True
+
         def judge(changes: list[Change]) -> list[Change]:
             """Notes the leaks among them, and returns the others."""
             harmless = []
+            if not audit.exact and changes and not changes[0].place.is_users:
+                changes = changes[-_MOST_QUICK_CHANGES:]
             for number, change in enumerate(changes):
                 change.old = dropped.get(id(change.old), change.old)
                 if _may_be_keyed_by_id(change) and change.key in new_ids():
                     change.old = readers.ABSENT  # It was that of a dead object at the same address.
-                if number < _MOST_CHANGES and verdicts.is_harmless(change, weigh, words):
+                if not matters(change, number >= _MOST_CHANGES):
                     harmless.append(change)
-                else:
-                    leaks.setdefault(change.where, []).append(change)
             return harmless
 
         for place in sorted(suspects, key=lambda place: not place.is_users):
@@ -139,7 +231,7 @@ class Objects(Probe):
                     accepted += harmless
         for changes in graph.polling.changes(audit):
             judge(changes)
-        graph.follow(filter(_needs_watching, accepted))
+        graph.follow(filter(self._needs_watching, accepted))
 
 
 def _is_dropped(place: Place) -> bool:
@@ -154,12 +246,6 @@ def _may_be_keyed_by_id(change: Change) -> bool:
     if change.place.is_users or change.old is readers.ABSENT or change.new is readers.ABSENT:
         return False
     return type(change.key) is int and change.key > _LOWEST_ADDRESS
-
-
-def _needs_watching(change: Change) -> bool:
-    """What a library made for itself is left alone: holding it would keep a cache from evicting."""
-    is_logger = is_a(change.new, logging.Logger)
-    return change.place.is_users or is_logger or readers.same(change.old, change.new)
 
 
 def _reordering(place: Place) -> list[Change]:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from freshsweep.audit import first_use
+from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.names import code_name
 from freshsweep.audit.probe import SettingsProbe
 
@@ -52,11 +53,17 @@ class Environment(SettingsProbe):
         verb = "set" if old is None else "deleted" if new is None else "changed"
         return f"The trial {verb} {where}."
 
+    def library(self, where: str, new: object, attribution: Attribution) -> str | None:
+        name = where.removeprefix('os.environ["').removesuffix('"]')
+        unseen = attribution.unwitnessed(attribution.names(("putenv", "setenv", "unsetenv")))
+        return attribution.origins.variables.get(name, unseen)
+
 
 class SignalState(SettingsProbe):
     kind = "process-state"
     advice = "Put the earlier one back in a finally block."
     imports_may_change = True
+    spellings = ("signal.signal", "alarm", "setitimer", "pthread_sigmask")
 
     def read(self) -> dict[str, object]:
         state: dict[str, object] = {}
@@ -71,9 +78,18 @@ class SignalState(SettingsProbe):
             state[f"the timer {name}"] = "running" if signal.getitimer(timer)[0] else "stopped"
         return state
 
+    def library(self, where: str, new: object, attribution: Attribution) -> str | None:
+        module, dot, _ = new.partition(".") if type(new) is str else ("", "", "")
+        maker = attribution.owners.library(module) if dot and module in sys.modules else None
+        return maker or attribution.unwitnessed(attribution.names(self.spellings))
+
 
 class Kernel(SettingsProbe):
     kind = "process-state"
+    spellings = (
+        *("chdir", "fchdir", "setpriority", "cpu_affinity", "setrlimit"),
+        *("setpgid", "setpgrp", "setsid", "fesetround"),
+    )
 
     def read(self) -> dict[str, object]:
         umask = os.umask(0o077)  # It can only be read by setting it.
@@ -107,6 +123,13 @@ class Interpreter(SettingsProbe):
 
     kind = "process-state"
     imports_may_change = True
+    spellings = ("gc.disable", "gc.enable", "getcontext", "setcontext", "__enter__")
+
+    def library(self, where: str, new: object, attribution: Attribution) -> str | None:
+        module, _, setter = where.rpartition(".")
+        return attribution.unwitnessed(
+            attribution.names((setter, f"{module}.enable", f"{module}.start", *self.spellings))
+        )
 
     def read(self) -> dict[str, object]:
         context = decimal.getcontext()

@@ -1,4 +1,4 @@
-"""Threads, children, descriptors and process groups."""
+"""Threads, children and process groups."""
 
 import os
 import re
@@ -6,20 +6,21 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import torch.distributed as dist
 
 from freshsweep.audit import first_use
+from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.names import code_name
 from freshsweep.audit.probe import Audit, Probe, SettingsProbe
 from freshsweep.model.record import Finding
-from freshsweep.system import procfs
+from freshsweep.system import processes
 
 _GRACE_S = 0.05  # For a thread that has been told to stop, such as a closed queue's feeder.
-_GPU = "/dev/nvidia"
-_CHILD, _PROCESS_GROUP = "child process", "torch.distributed"
+GPU_FILES = "/dev/nvidia"
+CHILD, PROCESS_GROUP = "child process", "torch.distributed"
 
 
 class Threads(Probe):
@@ -38,7 +39,9 @@ class Threads(Probe):
             name = "unnamed" if thread is None else re.sub(r"[-_]?\d+", "", thread.name)
             if name.startswith("freshsweep") or code_name(thread) in first_use.THREADS:
                 continue
-            while ident in sys._current_frames() and time.monotonic() < patience:
+            library = _starter(ident, thread, audit.attribution)
+            waits = audit.exact or library is None
+            while waits and ident in sys._current_frames() and time.monotonic() < patience:
                 time.sleep(0.0005)
             if ident in sys._current_frames():
                 yield Finding(
@@ -46,18 +49,42 @@ class Threads(Probe):
                     where=f"thread {name}",
                     detail=f'The thread "{name}" is still running after the trial. '
                     "Stop and join it, or close what owns it, before the objective returns.",
+                    library=library,
                 )
 
 
-def _children() -> list[psutil.Process]:
+def _starter(ident: int, thread: object, attribution: Attribution) -> str | None:
+    if attribution.owners.made(thread):
+        return None
+    unseen = attribution.unwitnessed(attribution.names(["start_new_thread"]))
+    return attribution.origins.threads.get(ident, unseen)
+
+
+def _children() -> list[int]:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # Reaps nothing.
     except ChildProcessError:
         return []
-    return psutil.Process().children()
+    return processes.children(os.getpid())
 
 
-def _resource_tracker(attribute: str) -> object:
+def _may_use_a_gpu(child: int) -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return False
+    for pid in (child, *processes.descendants(child)):
+        try:
+            if any(
+                region.path.startswith(GPU_FILES) for region in psutil.Process(pid).memory_maps()
+            ):
+                return True
+        except psutil.AccessDenied:
+            return True
+        except psutil.NoSuchProcess:
+            continue
+    return False
+
+
+def resource_tracker(attribute: str) -> object:
     """multiprocessing starts one helper process on first use, and keeps a pipe to it."""
     module = sys.modules.get("multiprocessing.resource_tracker")
     return module and getattr(module._resource_tracker, attribute, None)
@@ -65,20 +92,30 @@ def _resource_tracker(attribute: str) -> object:
 
 class Children(Probe):
     def after_fork(self) -> None:
-        self._known = {child.pid for child in _children()}
+        self._known = set(_children())
 
     def check(self, audit: Audit) -> Iterator[Finding]:
+        attribution = audit.attribution
+        unseen = attribution.unwitnessed(attribution.names(("os.system", "os.forkpty")))
         for child in _children():
-            if child.pid == _resource_tracker("_pid"):
+            if child == resource_tracker("_pid"):
                 continue
+            is_new, library = (
+                child not in self._known,
+                attribution.origins.children.get(child, unseen),
+            )
             audit.has_children = True
-            if child.pid not in self._known:
+            if not audit.has_busy_children:
+                audit.has_busy_children = (is_new and library is None) or _may_use_a_gpu(child)
+            if is_new:
                 with suppress(psutil.NoSuchProcess):
                     yield Finding(
                         kind="resource",
-                        where=_CHILD,
-                        detail=f"A child process ({child.name()}) outlives the trial. "
-                        "Stop it and wait for it, or close its pool, before the objective returns.",
+                        where=CHILD,
+                        detail=f"A child process ({psutil.Process(child).name()}) outlives the "
+                        "trial. Stop it and wait for it, or close its pool, before the objective "
+                        "returns.",
+                        library=library,
                     )
 
 
@@ -89,69 +126,8 @@ class ProcessGroups(SettingsProbe):
 
     def read(self) -> dict[str, object]:
         groups = len(dist.distributed_c10d._world.pg_map) if dist.is_available() else 0
-        return {_PROCESS_GROUP: groups}
+        return {PROCESS_GROUP: groups}
 
-
-def _descriptors() -> dict[int, str]:
-    """Without the standard ones, which the worker points at each trial's log."""
-    return {n: name.removesuffix(" (deleted)") for n, name in procfs.descriptors().items() if n > 2}
-
-
-def _sort(target: str) -> str:
-    """ "file", "pipe", "socket", "eventfd" and so on."""
-    if target.startswith("/"):
-        return "file"
-    return target.removeprefix("anon_inode:").strip("[]").partition(":")[0]
-
-
-def _cuda_driver_runs() -> bool:
-    """It starts a thread, with a pipe and an event, even where no GPU is in view."""
-    return any(name.startswith("cuda") for name in procfs.threads().values())
-
-
-class Descriptors(Probe):
-    def after_fork(self) -> None:
-        self._known = _descriptors()
-        self._had_driver = _cuda_driver_runs()
-
-    @contextmanager
-    def library_import(self) -> Iterator[None]:
-        before = _descriptors()
-        yield
-        self._known.update(_descriptors().items() - before.items())
-
-    def check(self, audit: Audit) -> Iterator[Finding]:
-        now = _descriptors()
-        opened = dict(now.items() - self._known.items())
-        if any(target.startswith(_GPU) for target in opened.values()) or (
-            opened and not self._had_driver and _cuda_driver_runs()
-        ):
-            self._had_driver = True
-            # The driver opens pipes, sockets and events along with its devices.
-            self._known |= {n: t for n, t in opened.items() if t.startswith(_GPU) or t[0] != "/"}
-        owned = any(found.where in (_CHILD, _PROCESS_GROUP) for found in audit.findings)
-        on_gpu = any(target.startswith(_GPU) for target in now.values())
-        for number, target in sorted(now.items() - self._known.items()):
-            sort = _sort(target)
-            if (
-                audit.is_rank  # torch's store keeps its sockets, and a rank is never used again.
-                or target.startswith(first_use.FILES)
-                or number == _resource_tracker("_fd")
-                or (sort == "eventfd" and on_gpu)
-                or (sort != "file" and owned)
-            ):
-                continue
-            what = target if sort == "file" else f"A descriptor ({sort})"
-            yield Finding(
-                kind="resource",
-                where=f"open {sort}",
-                detail=f"{what} is still open after the trial. Close it, or use a with block.",
-            )
-        for number in self._known.keys() - now.keys():
-            if not (target := self._known[number]).startswith(first_use.FILES) and not on_gpu:
-                yield Finding(
-                    kind="resource",
-                    where=f"closed {_sort(target)}",
-                    detail=f"The trial closed {target}, which was open before it. "
-                    "Open it inside the objective.",
-                )
+    def library(self, where: str, new: object, attribution: Attribution) -> str | None:
+        starters = ("init_process_group", "init_device_mesh", "new_group")
+        return attribution.unwitnessed(attribution.names(starters))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.probe import Audit, SettingsProbe
 from freshsweep.model.record import Finding
 from freshsweep.system import torch_switches
@@ -80,17 +81,15 @@ class CompiledCode(SettingsProbe):
     """What torch.compile has seen decides how it compiles next, and when it gives up."""
 
     kind = "module-state"
-    advice = "Call torch.compiler.reset() before the objective returns."
-    remark = (
-        "{where} keeps the code that the trial compiled, so a later trial may be compiled "
-        "for dynamic shapes, or not at all."
-    )
 
     def read(self) -> dict[str, object]:
         frames = sys.modules.get("torch._dynamo.convert_frame")
         # The eager backend makes no such graphs, and computes the same whatever it has seen.
         graphs = frames and frames.counters.get("aot_autograd", {}).get("total")
         return {"torch.compile": graphs if frames and frames.input_codes.seen else None}
+
+    def library(self, where: str, new: object, attribution: Attribution) -> str | None:
+        return "torch"
 
 
 class Autocast(SettingsProbe):
