@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
     from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
     from freshsweep.storage.format import records
+    from freshsweep.trials.caching.decorator import cache
     from freshsweep.trials.context import attempt, current_trial, report, trial_dir
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "TrialError",
     "TrialRecord",
     "attempt",
+    "cache",
     "current_trial",
     "load_config",
     "optimize",
@@ -35,7 +37,15 @@ __all__ = [
 ]
 
 # Lightest first: a script that calls `report` loads nothing else.
-_HOMES = ("errors", "trials.context", "model.record", "config", "storage.format", "api")
+_HOMES = (
+    "errors",
+    "trials.context",
+    "trials.caching.decorator",
+    "model.record",
+    "config",
+    "storage.format",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -27,7 +27,10 @@ if sys.platform != "linux":
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_LIBC = ctypes.CDLL(None)
+_MFD_CLOEXEC = 1
+_OMP_PAUSE_HARD = 2
+_OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
+_LIBC = ctypes.CDLL(None, use_errno=True)
 PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
 _KEEPER = (
     "import sys; sys.path.append(sys.argv[1]); from freshsweep.system.processes import keep;"
@@ -78,6 +81,22 @@ def kill_descendants(patience_s: float = 10.0) -> None:
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+
+
+def stop_openmp_pools() -> None:
+    """A fork would hang on an OpenMP pool that this process has used."""
+    mapped = {region.name for region in procfs.mapped_regions()}
+    for library in {name for name in mapped if Path(name).name.startswith(_OPENMP_RUNTIMES)}:
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
+
+
+def memory_file() -> int:
+    """The descriptor of a file that has no name. Some builds of Python lack `os.memfd_create`."""
+    descriptor: int = _LIBC.memfd_create(b"freshsweep", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def signal_name(signum: int) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from freshsweep.errors import FreshsweepError
 
@@ -23,9 +24,12 @@ class Context:
     attempt: int
     score: Callable[[tuple[float, ...], int | None], bool]
     """Takes a report, and says whether to prune."""
+    copies: dict[object, Any] = field(default_factory=dict)
+    """What each cached function has given this trial."""
 
 
 _current: Context | None = None
+_withheld_from: str | None = None
 
 
 def enter(context: Context | None) -> None:
@@ -33,7 +37,27 @@ def enter(context: Context | None) -> None:
     _current = context
 
 
+def entered() -> Context | None:
+    return _current
+
+
+@contextmanager
+def withheld(code: str) -> Iterator[None]:
+    """Around code that runs for all trials, and so must use none."""
+    global _withheld_from
+    before, _withheld_from = _withheld_from, code
+    try:
+        yield
+    finally:
+        _withheld_from = before
+
+
 def _find() -> Context | None:
+    if _withheld_from:
+        raise FreshsweepError(
+            f"The trial cannot be used in {_withheld_from}, whose result all trials share."
+            " Pass what it needs as an argument."
+        )
     if _current is None and (address := os.environ.get(ADDRESS_VARIABLE)):
         # This process descends from a `command`.
         from freshsweep.trials.command.relay import connect

@@ -6,15 +6,11 @@ Nothing that the trial has done reaches a sibling, and it dies with the trial's 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from freshsweep.wire.channel import MOST_DESCRIPTORS, Channel
-
-if TYPE_CHECKING:
-    from freshsweep.wire.messages import Plan
 
 TEMPLATE_VARIABLE = "FRESHSWEEP_TEMPLATE_SOCKET"
 
@@ -23,9 +19,6 @@ TEMPLATE_VARIABLE = "FRESHSWEEP_TEMPLATE_SOCKET"
 class Birth:
     """What a job finds in its sibling."""
 
-    plan: Plan
-    channel: Channel
-    """To the process that asked."""
     descriptors: list[int]
     load_program: Callable[[], object] | None
     """Imports the user's code. None if the template has done so."""
@@ -83,9 +76,8 @@ def _answer(channel: Channel) -> int | None:
     return answer
 
 
-@contextmanager
-def start(job: Job, descriptors: Sequence[int] = ()) -> Iterator[tuple[int, Channel]]:
-    """The sibling's pid, and a channel to it. It runs on after the block."""
+def start(job: Job, descriptors: Sequence[int] = ()) -> int:
+    """Gives the sibling's pid."""
     channel, worker_pid = _connect()
     with closing(channel):
         channel.send(WantSibling(worker_pid))
@@ -95,15 +87,16 @@ def start(job: Job, descriptors: Sequence[int] = ()) -> Iterator[tuple[int, Chan
         for first in range(0, len(descriptors), MOST_DESCRIPTORS):
             channel.send(None, descriptors[first : first + MOST_DESCRIPTORS])
         channel.send(job)
-        yield pid, channel
+        return pid
 
 
 def receive_job(channel: Channel) -> tuple[Job, list[int]]:
     """The sibling's end of `start`."""
-    count = channel.receive()
-    for _ in range(0, count, MOST_DESCRIPTORS):
-        channel.receive()
-    return channel.receive(), [channel.take_descriptor() for _ in range(count)]
+    with closing(channel):
+        count = channel.receive()
+        for _ in range(0, count, MOST_DESCRIPTORS):
+            channel.receive()
+        return channel.receive(), [channel.take_descriptor() for _ in range(count)]
 
 
 def wait_status(pid: int, *, blocking: bool = True) -> int | None:

@@ -9,7 +9,8 @@ import optuna
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.system import nvml
 from freshsweep.system.trial_files import TrialFiles
-from freshsweep.wire.messages import Assigned, Down, Ended, Launch, Result, Task
+from freshsweep.trials.link import answer
+from freshsweep.wire.messages import Assigned, Call, Down, Ended, Launch, Result, Task
 from freshsweep.workers.supervisor.loop import Supervisor
 from tests.support.messages import plan
 from tests.support.waiting import until
@@ -72,6 +73,8 @@ class Bench:
         def has_ended():
             for event in self.supervisor.mailbox.exchange([]):
                 assert not isinstance(event, Down), event.reason
+                if isinstance(event, Call) and event.wants_reply:  # Whether to prune.
+                    self.supervisor.mailbox.send([event.reply(answer(bool))])
                 self._heard[type(event), getattr(event, "key", None)] = event
             return (Ended, key) in self._heard
 

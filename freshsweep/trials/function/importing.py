@@ -15,6 +15,7 @@ import optuna
 
 from freshsweep.errors import Refused
 from freshsweep.system.user_code import is_user_file
+from freshsweep.trials.caching import scope
 
 Objective = Callable[[optuna.Trial], Any]
 
@@ -88,6 +89,7 @@ def sweeps_forbidden() -> Iterator[None]:
     original = optuna.Study.optimize
     _importing, optuna.Study.optimize = True, _refuse  # type: ignore[method-assign]
     try:
-        yield
+        with scope.user_import():
+            yield
     finally:
         _importing, optuna.Study.optimize = False, original  # type: ignore[method-assign]

@@ -1,24 +1,31 @@
 """What a template offers its trials beyond a worker, at each point in the life of both."""
 
+import importlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from freshsweep.system import node_store
 from freshsweep.trials import siblings
-from freshsweep.wire.messages import Plan
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """In the template, around the user's import, which belongs to no worker."""
-    siblings.detach()
-    yield
+from freshsweep.trials.caching import scope
+from freshsweep.wire.messages import Command, Plan
 
 
 def install(plan: Plan) -> None:
     """In the template, before anything watches the user's import."""
-    node_store.hold(node_store.folder_of(plan.run_id, os.environ))  # Until the template ends.
+    siblings.detach()
+    folder = node_store.folder_of(plan.run_id, os.environ)
+    node_store.hold(folder)  # Until the template ends.
+    is_command = isinstance(plan.objective, Command)
+    scope.install(scope.CacheScope(folder, plan.seed, is_command, bool(plan.ranks), sys.prefix))
+    importlib.import_module("freshsweep.trials.caching.obtaining")  # So that no trial has to.
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """In the template, around the user's import."""
+    yield
 
 
 def enter_worker(address: str, worker_pid: int) -> None:

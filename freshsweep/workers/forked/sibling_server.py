@@ -148,6 +148,7 @@ class SiblingServer:
             exiting.disown_exit_handlers()
             warmup.renew_thread_pool()
             status = self._run_job(client)
+            exiting.run_exit_handlers()
         except BaseException:
             traceback.print_exc()
         finally:
@@ -157,4 +158,4 @@ class SiblingServer:
         """All that a sibling does of the user's, and so all that it imports, happens in here."""
         job, descriptors = siblings.receive_job(client)
         load = None if self._has_program else lambda: Program.load(self._plan)
-        return job(Birth(self._plan, client, descriptors, load))
+        return job(Birth(descriptors, load))

@@ -18,8 +18,7 @@ def job(code, birth):
     return 7
 
 def sibling(code, descriptors=()):
-    with siblings.start(functools.partial(job, code), descriptors) as (pid, _):
-        return pid
+    return siblings.start(functools.partial(job, code), descriptors)
 
 def status(pid):
     return os.waitstatus_to_exitcode(siblings.wait_status(pid))

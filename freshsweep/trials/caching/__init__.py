@@ -1,0 +1,1 @@
+"""`freshsweep.cache`: a result that is computed once on a node, and copied for every trial."""
