@@ -37,6 +37,9 @@ _KEEPER = (
     "sys.path.pop(); keep(*sys.argv[2:])"
 )
 
+ADOPTED: set[int] = set()
+"""Processes that another has started for this one, until this one has waited for them."""
+
 
 def die_with_parent(parent: int, signum: int = signal.SIGKILL) -> None:
     """The signal comes when the *thread* that forked us ends."""
@@ -50,12 +53,16 @@ def adopt_orphans() -> None:
 
 
 def children(pid: int) -> list[int]:
+    return [*_kernels_children(pid), *(ADOPTED if ADOPTED and pid == os.getpid() else ())]
+
+
+def _kernels_children(pid: int) -> list[int]:
     if procfs.LISTS_CHILDREN:
         return procfs.children(pid)
     import psutil
 
     with suppress(psutil.Error):
-        return [child.pid for child in psutil.Process(pid).children()]
+        return [child.pid for child in psutil.Process(pid).children() if child.pid not in ADOPTED]
     return []
 
 

@@ -5,9 +5,11 @@ import ctypes
 import gc
 import io
 import logging
+import multiprocessing.util
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 _THREAD_PATIENCE_S = 3.0
@@ -25,12 +27,21 @@ def disown_exit_handlers() -> None:
 
 def run_exit_handlers() -> None:
     if len(threading.enumerate()) > 1:
-        waiter = threading.Thread(target=_finish_threads, daemon=True)
-        waiter.start()
-        waiter.join(_THREAD_PATIENCE_S)
+        _without_hanging(_finish_threads)
     atexit._run_exitfuncs()
+    # multiprocessing's own handler is the template's. This part removes semaphores and folders.
+    _without_hanging(multiprocessing.util._run_finalizers)  # type: ignore[attr-defined]
     logging.shutdown()
     flush_files()
+
+
+def _without_hanging(step: Callable[[], object]) -> None:
+    if len(threading.enumerate()) == 1:  # There is no thread that it could wait for.
+        step()
+        return
+    waiter = threading.Thread(target=step, daemon=True)
+    waiter.start()
+    waiter.join(_THREAD_PATIENCE_S)
 
 
 def _finish_threads() -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from freshsweep.system import node_store
 from freshsweep.trials import siblings
 from freshsweep.trials.caching import scope
+from freshsweep.trials.pools import inheritance, interception
 from freshsweep.wire.messages import Command, Plan
 
 
@@ -20,14 +21,18 @@ def install(plan: Plan) -> None:
     is_command = isinstance(plan.objective, Command)
     scope.install(scope.CacheScope(folder, plan.seed, is_command, bool(plan.ranks), sys.prefix))
     importlib.import_module("freshsweep.trials.caching.obtaining")  # So that no trial has to.
+    if plan.settings.preload:
+        interception.install()
 
 
 @contextmanager
 def importing() -> Iterator[None]:
     """In the template, around the user's import."""
-    yield
+    with inheritance.watching_import():
+        yield
 
 
 def enter_worker(address: str, worker_pid: int) -> None:
     """In a new worker, and in each of its siblings."""
     siblings.attach(address, worker_pid)
+    inheritance.note_variables()

@@ -1,0 +1,1 @@
+"""A warm start for process pools: a sibling stands in for each new interpreter."""
