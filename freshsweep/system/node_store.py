@@ -14,8 +14,8 @@ _LOCK = "held"
 
 def _prefix(env: Mapping[str, str]) -> str:
     """With the node's name, since TMPDIR may be on a shared disk."""
-    base = os.path.abspath(env.get("TMPDIR") or "/tmp")
-    base = base if os.access(base, os.W_OK) else "/tmp"
+    base = env.get("TMPDIR", "")
+    base = base if os.path.isabs(base) and os.access(base, os.W_OK) else "/tmp"
     return os.path.join(base, f"freshsweep-cache-{os.uname().nodename}-{os.getuid()}-")
 
 

@@ -27,6 +27,7 @@ if sys.platform != "linux":
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
 _MFD_CLOEXEC = 1
 _OMP_PAUSE_HARD = 2
 _OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
@@ -96,6 +97,15 @@ def stop_openmp_pools() -> None:
     for library in {name for name in mapped if Path(name).name.startswith(_OPENMP_RUNTIMES)}:
         with suppress(OSError, AttributeError):
             ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
+
+
+def threads_lost_in_a_fork() -> set[int]:
+    """This process's threads, once the native pools that can stop for a fork have done so."""
+    stop_openmp_pools()
+    if (pid := os.fork()) == 0:  # OpenBLAS stops its own at a fork.
+        os._exit(0)
+    os.waitpid(pid, 0)
+    return {task for task, name in procfs.threads().items() if name not in FORK_SAFE_THREADS}
 
 
 def memory_file() -> int:

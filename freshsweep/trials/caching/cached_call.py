@@ -80,12 +80,12 @@ class CachedCall:
         if isinstance(obj, ModuleType):
             is_loaded = sys.modules.get(obj.__name__) is obj
             return obj.__name__ if is_loaded and not self._is_sent(obj.__name__) else None
-        if isinstance(obj, CachedFunction) and obj.label and not self.run.sends_user_code:
-            return obj.label
         module, name = obj.__module__, obj.__qualname__
         if self._is_sent(module):
             return None
         if isinstance(obj, CachedFunction):
+            if obj.label and not self.run.sends_user_code:
+                return obj.label
             return obj.plain_label() if obj.is_found_by_name() else None
         is_native = isinstance(obj, type) and not obj.__flags__ & _HEAP_TYPE
         return (module, name) if is_native or find_by_name(module, name) is obj else None

@@ -94,11 +94,11 @@ def _fill(entry: StoreEntry, call: CachedCall) -> None:
             return
         if siblings.available():
             raised, status = _ask_sibling(entry, call)
-        elif sys.modules["torch"].cuda.is_initialized():  # No worker will come from this template.
-            _store(entry, call.run, call.parts, call.given)
-            return
-        else:
+        elif _can_fork():
             raised, status = _ask_fork(entry, call)
+        else:  # Then no worker will come from this template either.
+            _run_for(entry, call)
+            return
     if raised:
         raise raised.rebuilt(call)
     if not entry.exists():
@@ -108,7 +108,8 @@ def _fill(entry: StoreEntry, call: CachedCall) -> None:
 
 
 def _ask_sibling(entry: StoreEntry, call: CachedCall) -> tuple[_Raised | None, int]:
-    path = () if call.parts[0].label else tuple(map(os.path.abspath, sys.path))
+    is_imported = call.parts[0].label and not call.run.sends_user_code
+    path = () if is_imported else tuple(map(os.path.abspath, sys.path))
     job = _Computation((*_chain, entry), call.run, call.pickled(), path)
     with _report_file() as report:
         pid = siblings.start(job, [report.fileno()])
@@ -120,15 +121,27 @@ def _ask_sibling(entry: StoreEntry, call: CachedCall) -> tuple[_Raised | None, i
         return _Raised.found_in(report), status or 0
 
 
+def _can_fork() -> bool:
+    if sys.modules["torch"].cuda.is_initialized():
+        return False
+    return processes.threads_lost_in_a_fork() <= set(scope.threads_before_import)
+
+
+def _run_for(entry: StoreEntry, call: CachedCall) -> None:
+    global _chain
+    _chain = (entry,)
+    try:
+        _store(entry, call.run, call.parts, call.given)
+    finally:
+        _chain = ()
+
+
 def _ask_fork(entry: StoreEntry, call: CachedCall) -> tuple[_Raised | None, int]:
     """For the template's own import, which no trial has touched."""
-    global _chain
-    processes.stop_openmp_pools()
     with _report_file() as report:
         if (pid := os.fork()) == 0:
             try:
-                _chain = (entry,)
-                _store(entry, call.run, call.parts, call.given)
+                _run_for(entry, call)
             except BaseException as error:
                 _Raised.of(error, call.given).write(report.fileno())
             finally:

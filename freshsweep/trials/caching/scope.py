@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+
+from freshsweep.system import procfs
 
 _VARIABLE = "FRESHSWEEP_CACHE"
 
@@ -32,6 +34,7 @@ importing = False
 """Whether the user's code is being imported ahead of a trial."""
 imported_main: object = None
 """The `__main__` that this import has left. Under `optimize` it holds the caller's definitions."""
+threads_before_import: Collection[int] = ()
 
 
 def install(scope: CacheScope) -> None:
@@ -43,8 +46,8 @@ def install(scope: CacheScope) -> None:
 
 @contextmanager
 def user_import() -> Iterator[None]:
-    global importing, imported_main
-    importing = True
+    global importing, imported_main, threads_before_import
+    importing, threads_before_import = True, procfs.threads()
     try:
         yield
     finally:

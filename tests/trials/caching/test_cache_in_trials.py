@@ -172,11 +172,15 @@ def test_another_trial_takes_over_from_one_that_is_killed_while_it_computes(benc
 
 
 def test_supervisors_share_results_also_if_each_worker_imports_and_leave_nothing(tmp_path):
-    unshared = "threading.Thread(target=time.sleep, args=[600], daemon=True).start()\n"
-    run = module_plan(
-        tmp_path,
-        f"{SOURCE}{unshared}LATE = draw(f'late{{freshsweep.trials.siblings.available()}}')",
-    )
+    unshared = """
+from concurrent.futures import ThreadPoolExecutor
+POOL = ThreadPoolExecutor(1)
+POOL.submit(int).result()
+NEEDS_ITS_THREAD = run("pool", "POOL.submit(int).result()")
+if freshsweep.trials.siblings.available():
+    IN_WORKERS_ONLY = draw("late")
+"""
+    run = module_plan(tmp_path, SOURCE + unshared)
     (temporary := tmp_path / "tmp").mkdir()
     with Bench(run, TMPDIR=str(temporary)) as one:
         with Bench(run, TMPDIR=str(temporary)) as other:
@@ -185,7 +189,7 @@ def test_supervisors_share_results_also_if_each_worker_imports_and_leave_nothing
         assert one.run(SHOW.format("both")).lines[0].endswith("None] []")
         (store,) = temporary.glob("freshsweep-*")
         assert store.stat().st_mode & 0o777 == 0o700
-    assert [len(calls(one, name)) for name in ("import", "lateTrue", "both")] == [1, 1, 1]
+    assert [len(calls(one, name)) for name in ("import", "pool", "late", "both")] == [1] * 4
     assert not store.exists()
 
 
@@ -291,16 +295,20 @@ def load(size):
     return Data(size) if size < 3 else load(size - 1)
 
 def objective(trial):
+    if trial.number == 3:
+        import joblib
+        return sum(joblib.Parallel(2)(joblib.delayed(lambda: len(load(2).values))() for _ in "ab"))
     data = load(3)
     return data.values.add_(1).sum().item() * isinstance(data, Data)
 
 study = optuna.create_study()
-freshsweep.optimize(study, objective, n_trials=3, isolation="audited")
-print([(record.values, record.findings) for record in freshsweep.records(study)])
+freshsweep.optimize(study, objective, n_trials=4, isolation="audited")
+records = freshsweep.records(study)
+print(*(trial.value for trial in study.trials), [record.findings for record in records[:3]])
 """
     done = cli.python("-c", program)
-    assert done.stdout.splitlines()[-1:] == [str([([4.0], [])] * 3)], done.stderr
-    assert len(calls(cli, "load")) == 2
+    assert done.stdout.splitlines()[-1:] == ["4.0 4.0 4.0 4.0 [[], [], []]"], done.stderr
+    assert len(calls(cli, "load")) == 3  # A pool's children have a copy of the function.
 
 
 @pytest.mark.gpu
