@@ -157,7 +157,7 @@ _CACHE = frozenset(
 _ONCE = frozenset(
     {"warn", "warned", "warning", "warnings", "init", "inited", "initialized", "once", "lock"}
     | {"added", "checked", "imported", "installed", "loaded", "logged", "patched", "registered"}
-    | {"seen"}
+    | {"initialised", "initialization", "seen"}
 )
 _COUNTER = frozenset(
     {"count", "counter", "counters", "counts", "generation", "id", "ids", "index", "next"}

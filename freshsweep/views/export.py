@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel, JsonValue
 
 from freshsweep.errors import redact
-from freshsweep.model.record import Memory, TrialRecord, Worker
+from freshsweep.model.record import Finding, Memory, TrialRecord, Worker
 from freshsweep.views.text import clean, first_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -57,6 +57,8 @@ def _plain(value: object, parents: tuple[int, ...] = ()) -> JsonValue:
     if id(value) in parents:
         return "..."
     parents = (*parents, id(value))
+    if isinstance(value, Finding):
+        return _plain(value.model_dump(), parents)
     if isinstance(value, BaseModel):
         return {name: _plain(field, parents) for name, field in value}
     if isinstance(value, Mapping):

@@ -2,18 +2,21 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
+from freshsweep.audit.heap import native
 from freshsweep.audit.heap.owners import EVERYWHERE, Owners, home_of
 from freshsweep.audit.heap.place import Change
 from freshsweep.audit.heap.reach import Reach, attribute
 from freshsweep.audit.heap.readers import SCALARS, namespace
 from freshsweep.audit.heap.vocabulary import Mention
-from freshsweep.audit.names import is_a, is_closer, is_mutator, is_setter, words
+from freshsweep.audit.names import code_name, is_a, is_closer, is_mutator, is_setter, words
 
 _SETTER_CALLS = 3
 _CLOSER_CALLS = 1
+_GETTERS = (("get",), ("is",), ("are",))
 
 
 def lies_in(reach: Reach, change: Change) -> bool:
@@ -33,15 +36,17 @@ class Dealings:
         self.libraries: set[str] = set()
         """Those that it names, beyond the ones that every worker has."""
         self.words: set[str] = set()
-        """Of all the names by which it reaches something that is not its own."""
+        """Of the names by which it reaches what is not its own, but for getters."""
         self.dotted: set[str] = set()
         """Those names, as in `os.open`."""
         self.written = Reach()
         """What it changes itself, as with `sys.path.append` or `plt.rcParams[key] = value`."""
         self.set_directly, self.set_further = Reach(), Reach()
         """What the setters that it calls touch through other setters, and through any calls."""
+        self.called = Reach()
+        """What any function of another library that it calls touches itself."""
         self.setters: dict[str, object] = {}
-        """Those of other libraries, by their dotted names."""
+        """Those of other libraries by name, unless pickling shows what they change."""
         self.closers: dict[str, Reach] = {}
         """The functions such as `close` of the modules that it uses, and what each touches."""
         self.is_stale = False
@@ -57,15 +62,20 @@ class Dealings:
         waiting, self._waiting = [*self._waiting, *mentions[self._read :]], []
         self._read, self.is_stale = len(mentions), False
         for mention in waiting:
-            found = list(_resolve(mention))
-            if mention.scope is sys.modules and len(found) < len(mention.names):
-                self._waiting.append(mention)
-                self._note_library(mention.names[0])
-            if found and not all(self._is_own(obj) for obj in found):
-                self._note(mention, found)
+            with suppress(Exception):  # One odd object is no reason to know of none of the others.
+                self._look_up(mention)
+
+    def _look_up(self, mention: Mention) -> None:
+        found = list(_resolve(mention))
+        if mention.scope is sys.modules and len(found) < len(mention.names):
+            self._waiting.append(mention)
+            self._note_library(mention.names[0])
+        if not all(map(self._is_own, found)):
+            self._note(mention, found)
 
     def reaches(self) -> list[Reach]:
-        return [self.written, self.set_directly, self.set_further, *self.closers.values()]
+        reaches = (self.written, self.set_directly, self.set_further, self.called)
+        return [*reaches, *self.closers.values()]
 
     def _is_own(self, obj: object) -> bool:
         return type(obj) in (*SCALARS, dict, list, tuple, set) or self._owners.has(home_of(obj))
@@ -79,7 +89,8 @@ class Dealings:
 
     def _note(self, mention: Mention, found: list[Any]) -> None:
         names = mention.names
-        self.words.update(word for name in names for word in words(name))
+        if words(names[-1])[:1] not in _GETTERS:
+            self.words.update(word for name in names for word in words(name))
         for obj, name in zip(found, names[1:], strict=False):
             if is_a(obj, ModuleType):
                 self.dotted.add(f"{home_of(obj)}.{name}")
@@ -87,22 +98,32 @@ class Dealings:
         for home in homes:
             self._find_closers(home)
             self._find_closers(home.partition(".")[0])
-        is_whole = len(found) == len(names)
-        changes_it = mention.is_written or (len(names) > 1 and is_mutator(names[-1]))
-        for holder, name, obj in zip([None, *found], names, found, strict=False):
-            if changes_it and not is_a(obj, (ModuleType, type, FunctionType)):
-                self.written.add(holder, name, obj)
-        is_proxy = not is_whole and not is_a(found[-1], (ModuleType, type))
+        self._note_writes(mention, found)
+        if len(found) == len(names):
+            self._note_call(names[-1], found[-1], found[-2] if len(found) > 1 else None, homes)
+
+    def _note_writes(self, mention: Mention, found: list[Any]) -> None:
+        names = mention.names
+        if mention.is_written or (len(names) > 1 and is_mutator(names[-1])):
+            for holder, name, obj in zip([None, *found], names, found, strict=False):
+                if not is_a(obj, (ModuleType, type, FunctionType)):
+                    self.written.add(holder, name, obj)
+        is_proxy = len(found) < len(names) and not is_a(found[-1], (ModuleType, type))
         if mention.is_written and is_proxy and type(found[-1]).__dictoffset__:
             for table in namespace(found[-1]).values():  # As behind `pd.options.display`.
                 if type(table) is dict:
                     self.written.add(None, "", table)
-        if is_whole and is_setter(names[-1]):
-            receiver = found[-2] if len(found) > 1 else None
-            self.set_directly.follow(found[-1], receiver, _SETTER_CALLS, is_setter)
-            self.set_further.follow(found[-1], receiver, _SETTER_CALLS)
-            if homes and (receiver is None or is_a(receiver, ModuleType)):
-                self.setters[f"{homes[0]}.{names[-1]}"] = found[-1]
+
+    def _note_call(self, name: str, function: object, receiver: object, homes: list[str]) -> None:
+        """`homes` has the modules of other libraries through which it is reached."""
+        if homes:
+            self.called.follow(function, receiver, 0)
+        if is_setter(name):
+            self.set_directly.follow(function, receiver, _SETTER_CALLS, is_setter)
+            self.set_further.follow(function, receiver, _SETTER_CALLS)
+            if homes and not native.pickled_state(type(receiver)):
+                is_method = receiver is not None and not is_a(receiver, ModuleType)
+                self.setters[f"{code_name(receiver) if is_method else homes[0]}.{name}"] = function
 
     def _find_closers(self, home: str) -> None:
         if home in self._scanned or not is_a(module := sys.modules.get(home), ModuleType):

@@ -17,17 +17,15 @@ from torch.utils._config_module import ConfigModule
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, raw, readers
 from freshsweep.audit.heap.cache_timer import CACHE, CacheTimer
+from freshsweep.audit.heap.close_look import CloseLook
 from freshsweep.audit.heap.owners import EVERYWHERE, Owners
-from freshsweep.audit.heap.place import USER, Change, Place
+from freshsweep.audit.heap.place import LIBRARY_DEPTH, USER, Change, Place
 from freshsweep.audit.heap.polling import Polling
-from freshsweep.audit.heap.reach import Reach
 from freshsweep.audit.heap.readers import Reader, namespace
 from freshsweep.audit.names import code_name, is_a, module_of
 from freshsweep.audit.probe import Effort
 
-_LIBRARY_DEPTH = 4  # Steps below a library's module or class.
 _MOST_PLACES = 400_000  # Of the user's.
-_MOST_CLOSE = 300  # Places below one variable of a library, that a quick look compares too.
 _NOT_FOLLOWED = first_use.KEPT_BY_PYTHON | {"__dict__"}
 _PLACE_NAMES = frozenset(place.rpartition(".")[2] for place in first_use.PLACES)
 _EXPOSED = (torch.nn.Module, torch.Generator, torch.Tensor, torch.amp.GradScaler)
@@ -54,10 +52,7 @@ class Graph:
         self._variables: dict[int, Place] = {}
         self._once_set: set[int] = set()  # The places of context variables that have had a value.
         self._near, self._far = raw.Watch(), raw.Watch()  # Only a full audit looks at the far ones.
-        self._close = raw.Watch()  # Those of the far ones that the user's code deals with.
-        self._close_places: list[Place] = []
-        self._in_libraries: dict[int, list[Place]] = {}
-        self._looked_at: set[int] = set()
+        self.close_look = CloseLook(self)
         self.timers: dict[int, CacheTimer] = {}
         """For each of the user's caches."""
         self._pickled: list[tuple[Any, Place | None, object]] = []
@@ -81,22 +76,24 @@ class Graph:
             if is_a(module, ModuleType) and name.partition(".")[0] != "freshsweep":
                 own = namespace(module).get("__name__")
                 name = own if type(own) is str and sys.modules.get(own) is module else name
-                self.add_root(module, name, USER if self.owners.has(name) else _LIBRARY_DEPTH)
+                self.add_root(module, name, USER if self.owners.has(name) else LIBRARY_DEPTH)
         if self.effort is Effort.GLANCE:
             self._library_queue.clear()
         for _ in range(len(self._library_queue)):
             place = self._library_queue.popleft()
             if self.effort is Effort.VOUCH or not place.bookkeeping:
-                self._expand(place)
+                self.expand(place)
 
-    def walk(self) -> None:
+    def walk(self, *, in_libraries: bool = True) -> None:
+        if not in_libraries:
+            self._library_queue.clear()
         while queue := self._user_queue or self._library_queue:
             place = queue.popleft()
             # A quick look never compares what lies further inside a library than this.
             is_near = self.effort is Effort.NAME and place.parent is None and not place.bookkeeping
             is_near |= is_a(place.obj, logging.Logger)
             if place.is_users or is_near or self.effort is Effort.VOUCH:
-                self._expand(place)
+                self.expand(place)
         self._read_pickled()
         self._note_variables()
 
@@ -108,59 +105,19 @@ class Graph:
                 self._place(obj, native.PICKLED, parent, key, USER)
         self._user_queue.clear()
 
-    def places_of(self, obj: object) -> list[Place]:
-        """Those of a library's object, in a baseline for quick looks."""
-        return self._in_libraries.get(id(obj), [])
-
-    def look_closer(self, reach: Reach) -> None:
-        """Takes these parts of libraries into a quick look, however deep they lie."""
-        for (_, name), owner in reach.variables.items():
-            home = code_name(owner) if is_a(owner, type) else str(namespace(owner).get("__name__"))
-            if not self.owners.has(home.rpartition(".")[0] if is_a(owner, type) else home):
-                self.add_root(owner, home, _LIBRARY_DEPTH)
-            for root in self._in_libraries.get(id(owner), ()):
-                self._watch_closely(root)
-                if name in root.before and id(value := root.before[name]) not in self.known:
-                    self._visit(root, name, value)
-        for address in reach.objects:
-            self._descend(address)
-        self._library_queue.clear()
-        self.walk()
-
-    def _descend(self, address: int) -> None:
-        queue, room = deque(self._in_libraries.get(address, ())), _MOST_CLOSE
-        while queue and room:
-            place = queue.popleft()
-            if place.reader is readers.NAMESPACE or not self._watch_closely(place):
-                continue
-            room -= 1
-            self._expand(place)
-            for _, value in place.reader.items(place.before):
-                queue += self._in_libraries.get(id(value), ())
-
-    def _watch_closely(self, place: Place) -> bool:
-        """False if it is already."""
-        if place.index in self._looked_at:
-            return False
-        self._looked_at.add(place.index)
-        if not (place.reader.polled or place.reader.fixed):
-            self._close.add(len(self._close_places), place.reader, place.obj)
-            self._close_places.append(place)
-        return True
-
-    def _expand(self, place: Place) -> None:
+    def expand(self, place: Place) -> None:
         if place.depth == 0:
             return
         skipped, known = _SCALARS if place.depth == USER else _LIBRARY_LEAVES, self.known
         for key, value in place.reader.items(place.before):
             if id(type(value)) not in skipped and id(value) not in known:
-                self._visit(place, key, value)
+                self.visit(place, key, value)
         if place.depth == USER and place.reader is readers.ITEMS:
             for key in place.before:
                 if id(type(key)) not in _SCALARS and id(key) not in self.known:
-                    self._visit(place, None, key)
+                    self.visit(place, None, key)
 
-    def _visit(self, parent: Place, key: object, value: Any) -> None:
+    def visit(self, parent: Place, key: object, value: Any) -> None:
         try:
             self._classify(parent, key, value)
         except Exception as error:  # One odd object is no reason to see none of the others.
@@ -191,7 +148,7 @@ class Graph:
             return
         elif issubclass(cls, logging.Logger):
             name = "" if value is logging.root else f'"{value.name}"'
-            self.add_root(value, f"logging.getLogger({name})", _LIBRARY_DEPTH - 1)
+            self.add_root(value, f"logging.getLogger({name})", LIBRARY_DEPTH - 1)
         elif parent.depth == USER:
             if not (parent.is_tested and first_use.is_private_cache(key)):
                 self._add(value, parent, key, USER)
@@ -224,7 +181,7 @@ class Graph:
             self.effort is Effort.VOUCH
             or (f"{module}.".startswith(_OFTEN_PATCHED) and not first_use.is_bookkeeping(module))
         ):
-            self.add_root(cls, code_name(cls), _LIBRARY_DEPTH)
+            self.add_root(cls, code_name(cls), LIBRARY_DEPTH)
 
     def _add_function(self, parent: Place | None, key: object, function: FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
@@ -314,7 +271,7 @@ class Graph:
         else:
             place.is_tested = parent.is_tested if parent else first_use.is_tested(str(key))
             if self.effort is not Effort.VOUCH:
-                self._in_libraries.setdefault(id(obj), []).append(place)
+                self.close_look.note(place)
         (self._user_queue if depth == USER else self._library_queue).append(place)
         return place
 
@@ -333,7 +290,7 @@ class Graph:
         """The places to compare: all within reach, less those that `raw` rules out."""
         self._note_variables()
         found = self._once_set | self._near.suspects() | (self._far.suspects() if exact else set())
-        found.update(self._close_places[number].index for number in self._close.suspects())
+        found |= self.close_look.suspects()
         return [self._places[index] for index in sorted(found)]
 
     def accept(self, place: Place, changes: list[Change], *, all_of_them: bool) -> None:
@@ -348,5 +305,5 @@ class Graph:
         """Starts to watch the values that accepted changes brought."""
         for change in changes:
             if change.place.depth and id(change.new) not in self.known:
-                self._visit(change.place, change.key, change.new)
+                self.visit(change.place, change.key, change.new)
         self.walk()

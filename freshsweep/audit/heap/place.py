@@ -11,6 +11,8 @@ from freshsweep.audit.heap.readers import Reader
 
 USER = -1
 """The depth of what the user's code holds, which is followed to its end."""
+LIBRARY_DEPTH = 4
+"""The steps that are followed below a library's module or class."""
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -9,7 +9,7 @@ _BY_STRING = frozenset({"setattr", "__setattr__", "__dict__", "patch", "vars"})
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _WRITES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
-_LONGEST_STRING = 100
+LONGEST_STRING = 100
 
 Chain = tuple[str, ...]
 
@@ -52,7 +52,7 @@ class Vocabulary:
         self, code: CodeType, scope: dict[str, Any], imports: dict[object, Chain] | None = None
     ) -> None:
         """`imports` has the variables that an enclosing function has imported."""
-        strings = [t for t in code.co_consts if type(t) is str and len(t) <= _LONGEST_STRING]
+        strings = [text[:LONGEST_STRING] for text in code.co_consts if type(text) is str]
         self.used.update(code.co_names)
         self.strings.update(strings)
         if _BY_STRING.intersection(code.co_names):

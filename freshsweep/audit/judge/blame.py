@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from freshsweep.audit import first_use
@@ -20,6 +21,7 @@ from freshsweep.audit.heap.owners import Owners, home_of
 from freshsweep.audit.heap.place import Change
 from freshsweep.audit.heap.reach import attribute
 from freshsweep.audit.heap.readers import ABSENT, VALUES, namespace
+from freshsweep.audit.heap.vocabulary import LONGEST_STRING
 from freshsweep.audit.judge.evidence import Evidence
 from freshsweep.audit.names import CLOSERS, is_a, is_setter, words
 from freshsweep.model.record import SOME_LIBRARY
@@ -28,6 +30,7 @@ _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 _DATA = (torch.nn.Module, torch.Tensor, torch.optim.Optimizer, torch.utils.data.Dataset)
 _MOST_PARTS = 50
 _FILTER_SETTERS = ("filterwarnings", "simplefilter", "resetwarnings")
+_FILTER_ACTIONS = ("always", "default", "error", "ignore", "module", "once")
 _LOGGER_SETTERS = (
     *("addFilter", "addHandler", "removeFilter", "removeHandler", "setFormatter", "setLevel"),
     *("basicConfig", "dictConfig", "fileConfig", "disabled", "handlers", "propagate"),
@@ -72,7 +75,7 @@ class Blame:
             return False
         return any(callable(attribute(type(obj), name)) for name in (*CLOSERS, "__exit__"))
 
-    def may_write(self, shared: list[Any]) -> bool:
+    def may_write(self, shared: object) -> bool:
         """Whether the user's code would be blamed for a change to this list of Python's."""
         if shared is warnings.filters:
             return not self._words.used.isdisjoint(_FILTER_SETTERS)
@@ -106,7 +109,9 @@ class Blame:
             if first_use.is_private_cache(key):
                 return library
             if self._owners.made(attribute(place.obj, "__wrapped__")):
-                return library  # A function of the user's that it compiles on first use.
+                # It compiles the user's function on first use, or it remembers its results.
+                has_data = any(is_a(part, (*_DATA, np.ndarray)) for part in _parts(change.new))
+                return None if has_data or type(place.obj) is FunctionType else library
             is_private = type(key) is str and key.startswith("_") and not place.is_tested
             is_set_up = is_private and (change.old is ABSENT or change.old is None)
             if is_set_up or _is_global_of(library, place.obj):
@@ -138,9 +143,11 @@ class Blame:
             name = change.root.rpartition(".")[2]
             return name in self._words.assigned or any(name in t for t in self._words.strings)
         if change.where in ("warnings.filters", "_warnings.filters"):
-            return not self._words.used.isdisjoint(_FILTER_SETTERS)
+            return self.may_write(warnings.filters) and self._spells_the_filter(change.new)
         if place.reader.named and change.key in self._words.assigned:
             return True
+        if type(change.old) is object and type(change.key) is str and not self._spells(change.key):
+            return touches(dealings.set_directly, change)  # A placeholder gives way on first use.
         if lies_in(dealings.written, change):
             return True
         if any(map(first_use.is_cache, names)) and type(change.new) not in VALUES:
@@ -160,6 +167,19 @@ class Blame:
         package = change.root.partition(".")[0]
         is_pythons = package in sys.stdlib_module_names and package in dealings.words
         return is_pythons and Evidence(change, self._words).is_purpose_of_a_call
+
+    def _spells(self, key: str) -> bool:
+        return key in self._words.strings or key in self._words.assigned
+
+    def _spells_the_filter(self, entry: object) -> bool:
+        """Whether a new warning filter's action, message and category are in the user's code."""
+        if type(entry) is not tuple or self._words.strings.isdisjoint(_FILTER_ACTIONS):
+            return True
+        action, message, category, *_ = entry
+        text = getattr(message, "pattern", message)
+        has_text = text is None or text[:LONGEST_STRING] in self._words.strings
+        has_category = category is Warning or category.__name__ in self._words.used
+        return action in self._words.strings and has_text and has_category
 
     def _is_users_code(self, obj: Any) -> bool:
         """A hook or a patch, as opposed to the model that the library has last worked on."""

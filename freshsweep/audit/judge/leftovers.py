@@ -1,7 +1,5 @@
 """One line for all that a library has left behind by itself."""
 
-from collections import Counter
-
 from freshsweep.audit.heap.owners import EVERYWHERE
 from freshsweep.model.record import SOME_LIBRARY, Finding
 
@@ -18,17 +16,17 @@ def by_library(leftovers: list[Finding], in_use: set[str]) -> list[Finding]:
     """`in_use` has the libraries that the user's code names.
 
     If only one of them left anything, it also answers for those that it uses in turn. What no
-    library is known to have made goes to the one that left most, or to the only one in use.
+    library is known to have made goes to the only one that is likely to have.
     """
-    counts = Counter(str(one.library) for one in leftovers if one.library != SOME_LIBRARY)
-    named = in_use & counts.keys()
+    known = {str(one.library) for one in leftovers} - {SOME_LIBRARY}
+    named = in_use & known
     if len(named) == 1:
-        counts = Counter({name: counts[name] for name in counts.keys() & (named | EVERYWHERE)})
-    only = min(in_use) if len(in_use) == 1 else SOME_LIBRARY
-    likeliest = max(named or counts, key=lambda name: (counts[name], name), default=only)
+        known &= named | EVERYWHERE
+    candidates = named or known or in_use
+    likeliest = min(candidates) if len(candidates) == 1 else SOME_LIBRARY
     groups: dict[str, list[Finding]] = {}
     for one in leftovers:
-        groups.setdefault(str(one.library) if one.library in counts else likeliest, []).append(one)
+        groups.setdefault(str(one.library) if one.library in known else likeliest, []).append(one)
     return [_line(library, group) for library, group in groups.items()]
 
 

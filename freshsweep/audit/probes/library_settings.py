@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.heap.owners import EVERYWHERE
 from freshsweep.audit.heap.reach import attribute
 from freshsweep.audit.heap.readers import VALUES, namespace
-from freshsweep.audit.names import is_a, show
+from freshsweep.audit.names import is_a, module_of, show
 from freshsweep.audit.probe import Audit, Effort, Probe
 from freshsweep.model.record import Finding
 
@@ -106,7 +106,14 @@ class LibrarySettings(Probe):
         )
 
 
+def _is_pythons(function: object) -> bool:
+    """Such as `dict.update`, which a library's class has inherited."""
+    owner = function.__objclass__ if type(function) is MethodDescriptorType else None
+    return owner is not None and module_of(owner).partition(".")[0] in sys.stdlib_module_names
+
+
 def _is_compiled(function: object) -> bool:
     call = attribute(type(function), "__call__")
     is_python = is_a(function, (FunctionType, MethodType, partial, type))
-    return call is not None and type(call) is not FunctionType and not is_python
+    is_python |= type(call) is FunctionType or _is_pythons(function)
+    return call is not None and not is_python

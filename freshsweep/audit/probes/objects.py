@@ -9,9 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
-from typing import Any
 
 import torch
 
@@ -19,16 +17,16 @@ from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.heap import readers
 from freshsweep.audit.heap.dealings import touches
 from freshsweep.audit.heap.graph import Graph
-from freshsweep.audit.heap.holdings import Holding, Weigher
+from freshsweep.audit.heap.holdings import Weigher
 from freshsweep.audit.heap.place import Change, Place
-from freshsweep.audit.judge import survivors, verdicts, wording
+from freshsweep.audit.heap.reach import Reach
+from freshsweep.audit.judge import survivors
 from freshsweep.audit.judge.blame import Blame
+from freshsweep.audit.judge.review import Review
 from freshsweep.audit.names import is_a
 from freshsweep.audit.probe import Audit, Effort, Probe
 from freshsweep.model.record import Finding
 
-_MOST_CHANGES = 2000  # In one place. More than that are never excused, and need no naming.
-_MOST_QUICK_CHANGES = 30  # In one place of a library, whose imports fill registries.
 _LOWEST_ADDRESS = 1 << 22
 
 
@@ -43,15 +41,6 @@ def _undisturbed() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@dataclass
-class _Judged:
-    """The changes that matter, by their `where`."""
-
-    leaks: dict[str, list[Change]] = field(default_factory=dict)
-    others: dict[str, Finding] = field(default_factory=dict)
-    """What was left open, and libraries' own leftovers. These need no weighing."""
 
 
 class Objects(Probe):
@@ -69,17 +58,29 @@ class Objects(Probe):
             graph.add_objective(objective)
             graph.walk()
             self._read_dealings()
+            if effort is Effort.GLANCE:
+                self._include_pythons_own()
             self._old = survivors.OldObjects()
         self._handlers = survivors.exit_handlers()
         shared = (sys.path, sys.meta_path, warnings.filters, logging.root.handlers)
-        self._shared = [place for obj in shared for place in graph.places_of(obj)]
+        self._shared = [place for obj in shared for place in graph.close_look.places_of(obj)]
         """What both imports and the user's code often add to."""
-        self._tables = [graph.modules, *graph.places_of(logging.root.manager.loggerDict)]
+        self._tables = [graph.modules, *graph.close_look.places_of(logging.root.manager.loggerDict)]
 
     def _read_dealings(self) -> None:
         self._dealings.refresh()
         for reach in self._dealings.reaches() if self._graph.effort is not Effort.VOUCH else ():
-            self._graph.look_closer(reach)
+            self._graph.close_look.include(reach)
+
+    def _include_pythons_own(self) -> None:
+        """Warning filters and loggers, if the user's code deals with them."""
+        reach = Reach()
+        if self._blame.may_write(warnings.filters):
+            reach.add(warnings, "filters", warnings.filters)
+        if self._blame.may_write(logging.root.handlers):
+            reach.add(logging, "root", logging.root)
+            reach.add(None, "", logging.root.manager.loggerDict)
+        self._graph.close_look.include(reach)
 
     def _needs_watching(self, change: Change) -> bool:
         """What a library made for itself is left alone: holding it keeps a cache from evicting."""
@@ -154,17 +155,14 @@ class Objects(Probe):
         return accepted
 
     def check(self, audit: Audit) -> Iterator[Finding]:
-        judged = _Judged()
         with _undisturbed():
             young = self._old.young(audit.exact)
             weigher = Weigher(self._graph, young, audit)
+            review = Review(self._graph, self._blame, weigher, audit)
             try:
-                self._compare(audit, weigher, judged)
+                self._compare(audit, review)
             finally:  # What was found before time ran out is still named.
-                for where, changes in judged.leaks.items():
-                    holding = weigher.weigh(_added(changes), claim=True)
-                    yield wording.describe(where, changes, holding, self._remedy(changes[0]))
-                yield from (one for at, one in judged.others.items() if at not in judged.leaks)
+                yield from review.findings()
                 yield from survivors.handlers(young or [], weigher, self._handlers, audit)
             yield from survivors.orphans(young or [], weigher, self._graph, audit)
         if audit.exact and self._graph.doubt:
@@ -172,13 +170,8 @@ class Objects(Probe):
         elif audit.exact and not (audit.findings or audit.leftovers):
             self._old.retire()
 
-    def _remedy(self, change: Change) -> str | None:
-        timers = (self._graph.timers.get(id(place.obj)) for place in change.place.from_root())
-        timer = next(filter(None, timers), None)
-        return timer.advice() if timer and timer.seconds else None
-
-    def _compare(self, audit: Audit, weigher: Weigher, judged: _Judged) -> None:
-        graph, words, accepted = self._graph, self.owners.vocabulary, []
+    def _compare(self, audit: Audit, review: Review) -> None:
+        graph, accepted = self._graph, []
         suspects = graph.suspects(audit.exact)
         if not audit.exact and id(sys.modules) not in self._dealings.written.objects:
             # Reading it would copy a page for every module, to find only what imports have done.
@@ -186,41 +179,12 @@ class Objects(Probe):
         dropped = {id(place.obj): place.before for place in suspects if _is_dropped(place)}
         new_ids = functools.cache(lambda: set(map(id, self._old.young(exact=True) or ())))
 
-        def weigh(change: Change) -> Holding:
-            return weigher.weigh(_added([change]), claim=False)
-
-        is_dirty = bool(audit.leftovers)
-
-        def matters(change: Change, is_one_of_many: bool) -> bool:
-            nonlocal is_dirty
-            if readers.same(change.old, change.new):
-                return False
-            if left_open := self._blame.left_open(change):
-                judged.others[change.where] = wording.left_open(change.where, *left_open)
-                return True
-            library = self._blame.library(change)
-            if library and is_dirty and not audit.exact:
-                return True  # One more of a library's would change nothing.
-            if not is_one_of_many and verdicts.is_harmless(change, weigh, words):
-                return False
-            if library is None:
-                judged.leaks.setdefault(change.where, []).append(change)
-            elif change.where not in judged.others:
-                judged.others[change.where], is_dirty = wording.leftover(change, library), True
-            return True
-
         def judge(changes: list[Change]) -> list[Change]:
-            """Notes the leaks among them, and returns the others."""
-            harmless = []
-            if not audit.exact and changes and not changes[0].place.is_users:
-                changes = changes[-_MOST_QUICK_CHANGES:]
-            for number, change in enumerate(changes):
+            for change in changes:
                 change.old = dropped.get(id(change.old), change.old)
                 if _may_be_keyed_by_id(change) and change.key in new_ids():
                     change.old = readers.ABSENT  # It was that of a dead object at the same address.
-                if not matters(change, number >= _MOST_CHANGES):
-                    harmless.append(change)
-            return harmless
+            return review.judge(changes)
 
         for place in sorted(suspects, key=lambda place: not place.is_users):
             audit.require_time()
@@ -261,9 +225,3 @@ def _identity(change: Change) -> tuple[int, ...]:
         return ()  # Their values are copies.
     by_position = isinstance(change.place.reader, readers.Members)
     return id(change.old if by_position else change.key), id(change.new)
-
-
-def _added(changes: list[Change]) -> list[Any]:
-    """Each change's new value, and then the keys that came with them."""
-    keys = [c.key for c in changes if c.place.reader is readers.ITEMS and c.old is readers.ABSENT]
-    return [change.new for change in changes] + keys
