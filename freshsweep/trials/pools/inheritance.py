@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def watching_import() -> Iterator[None]:
         (_unseeded.add if a is None else _unseeded.discard)(generator)
 
     with ExitStack() as taps:
-        taps.enter_context(_tapped(os.environ, "encodekey", _read_by_import.add))
+        taps.enter_context(_tapped(os.environ, "encodekey", _note_read))
         taps.enter_context(_tapped(random, "seed", seeded("random")))
         taps.enter_context(_tapped(np.random, "seed", seeded("numpy")))
         taps.enter_context(_tapped(torch, "manual_seed", seeded("torch")))
@@ -79,6 +80,14 @@ def watching_import() -> Iterator[None]:
     _python_state = random.getstate()
     for module in user_code.user_modules().values():
         _unseeded_bits.extend(filter(None, map(_unseeded_bits_of, vars(module).values())))
+
+
+def _note_read(name: str) -> None:
+    """Unless it is freshsweep that copies the environment."""
+    callers = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(sys._getframe(2)))
+    reader = next((module for module in callers if module not in ("os", "collections.abc")), "")
+    if reader.partition(".")[0] != "freshsweep":
+        _read_by_import.add(name)
 
 
 @contextmanager
