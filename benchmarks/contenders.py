@@ -3,30 +3,42 @@
 Each contender gives the wall-clock time at which each trial finished.
 """
 
+import importlib
 import json
 import os
 import shutil
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def target_of(workload):
+    """Its file, and its function."""
+    own = HERE / "everyday" / f"{workload}.py"
+    return (own, "objective") if own.exists() else (HERE / "objectives.py", workload)
 
 
 def plain_optuna(workload, trials, folder):
-    import objectives
     import optuna
 
+    file, name = target_of(workload)
+    sys.path.insert(0, str(file.parent))
+    objective = getattr(importlib.import_module(file.stem), name)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler, times = optuna.samplers.TPESampler(seed=0), []
     study = optuna.create_study(storage=f"sqlite:///{folder}/study.db", sampler=sampler)
     callbacks = [lambda *_: times.append(time.time())]
-    study.optimize(getattr(objectives, workload), trials, callbacks=callbacks)
+    study.optimize(objective, trials, callbacks=callbacks)
     return times
 
 
 def freshsweep_run(workload, trials, folder, **keys):
     from freshsweep.cli import app
 
-    target = f"{os.path.dirname(os.path.abspath(__file__))}/objectives.py:{workload}"
+    target = "{}:{}".format(*target_of(workload))
     keys |= {"trials": trials, "dir": folder, "seed": 0}
     app(["run", target, *(f"{key}={value}" for key, value in keys.items())], standalone_mode=False)
 

@@ -73,6 +73,18 @@ GPU = {
     "cnn x8, audited": packed(8, 16, 64),
     "cnn auto, audited": packed("auto", 32, 96),
 }
+EVERYDAY = {  # The objectives of everyday/, and the most that `fresh` may cost.
+    "lazy_library": 1.1,
+    "compiled": 1.3,
+    "asks_the_card": 1.4,
+    "resident": 1.2,
+    "cached_data": 1.1,
+}
+for _case in EVERYDAY:
+    GPU[f"{_case}, Optuna"] = Contender("plain_optuna", _case, 1, 8)
+    GPU[f"{_case}, fresh"] = ours(_case, 5, 8, "fresh")
+for _case in ("cnn", *EVERYDAY):
+    GPU[f"{_case} auto, fresh"] = ours(_case, 24, 32, "fresh", per_gpu="auto", parallel="auto")
 RATIOS = [  # Ours, the peer, and the most that ours may take as a multiple of the peer's time.
     ("chatty, fresh", "chatty, Optuna", 1.0),
     ("chatty, audited", "chatty, Optuna", 1.0),
@@ -83,6 +95,8 @@ RATIOS = [  # Ours, the peer, and the most that ours may take as a multiple of t
     ("cnn x8, audited", "cnn x8, Tune reusing", 1.05),
     ("cnn auto, audited", "cnn, Optuna", 1 / 4.5),
     ("cnn auto, audited", "cnn, audited", 1 / 4),
+    *((f"{case}, fresh", f"{case}, Optuna", most) for case, most in EVERYDAY.items()),
+    *((f"{case} auto, fresh", f"{case}, Optuna", 1.0) for case in ("cnn", *EVERYDAY)),
 ]
 
 

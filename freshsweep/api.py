@@ -16,6 +16,7 @@ from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.trials.function.importing import refuse_if_importing
 from freshsweep.views.terminal.live import LiveDisplay
 
@@ -50,7 +51,7 @@ def optimize(
     # One at a time, unless the caller asks for trials to share a GPU.
     several = n_jobs == -1 or (n_jobs == 1 and settings.get("per_gpu", 1) != 1)
     settings.setdefault("parallel", "auto" if several else n_jobs)
-    checked = make_settings(**settings, timeout=timeout)
+    checked = with_callers_threads(make_settings(**settings, timeout=timeout))
     goal = Goal(
         trials=math.inf if n_trials is None else max(0, n_trials),
         timeout=checked.timeout,
@@ -71,6 +72,7 @@ def run(config: Config | str | os.PathLike[str], **overrides: Any) -> optuna.Stu
     else:
         config = load_config(os.fspath(config), **overrides)
     refuse_if_importing()
+    config = with_callers_threads(config)
     pool = RayPool(config, config.folder)
     display = LiveDisplay(trial_lines=_optuna_is_chatty())
     with _signals_as_usual(), display, open_config(config, display) as held:

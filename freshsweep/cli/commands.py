@@ -76,8 +76,9 @@ def run(target: Target, overrides: Overrides = None) -> None:
     """Start, resume or extend a sweep, up to `trials` in all."""
     from freshsweep.config import load_config
     from freshsweep.orchestrator.pool.ray.client import RayPool
+    from freshsweep.orchestrator.pool.threads import with_callers_threads
 
-    config = load_config(target, overrides or [])
+    config = with_callers_threads(load_config(target, overrides or []))
     with closing(RayPool(config, config.folder)) as pool:
         pool.prepare()
         from freshsweep.cli import running

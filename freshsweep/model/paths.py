@@ -27,5 +27,10 @@ class SweepPaths:
         return self.root / "import.log"
 
     @property
+    def late_imports(self) -> Path:
+        """The libraries that the next run preloads."""
+        return self.root / "preload.json"
+
+    @property
     def driver_log(self) -> Path:
         return self.root / "driver.log"

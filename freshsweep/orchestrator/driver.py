@@ -11,6 +11,7 @@ from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.state import ActiveTrial, Phase, SupervisorState, TrialTable
 from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.supervisors import Supervisors
+from freshsweep.system.machine import usable_cpus
 from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Plan, Pulse
 
 _MOST_WANTED = 100_000
@@ -36,7 +37,8 @@ class Driver:
         self._run.inbox.raise_if_signalled()
         if self._goal.ending:
             raise self._goal.ending
-        if hint := self._life.usage.hint(self._plan):
+        cores = 0 if self._pool.is_cluster else usable_cpus()
+        if hint := self._life.usage.hint(self._plan, cores):
             self._run.observer.hint(hint)
 
     def _fill_slots(self) -> None:

@@ -52,6 +52,8 @@ class TrialLife:
         trial.responder = Responder(trial.in_study, self._run.mirror, self._run.space_check)
         places = ", ".join(f"supervisor {part.supervisor.id}" for part in parts)
         self._table.move(trial, Phase.RUNNING, f"attempt {trial.key[1]} on {places}")
+        at_once = len(self._table.having(Phase.RUNNING))
+        self.usage.most_at_once = max(self.usage.most_at_once, at_once)
         for index, part in enumerate(parts):
             width = int(min(part.width, self._plan.limit)) if self._goal.trials > 0 else 0
             alone, rank = trial.alone is not None, index * self._ranks_a_part
@@ -123,7 +125,8 @@ class TrialLife:
             self._finish(trial, result)
             return
         trial.alone = step if step in ("gpu", "node") else trial.alone
-        why = "it needs a worker that has not started CUDA" if ended.void else result.summary
+        ahead = "preloaded a library" if ended.clashed else "started CUDA"
+        why = f"it needs a worker that has not {ahead}" if ended.void else result.summary
         self._table.move(trial, Phase.QUEUED, why)
         if not ended.void:
             self._run.note(retry.explain(trial.number, result, step))

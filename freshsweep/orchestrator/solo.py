@@ -25,6 +25,7 @@ from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out, objective_of
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
+from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
@@ -142,7 +143,8 @@ def _study(config: Config) -> optuna.Study:
 def _run(
     study: optuna.Study, config: Config, trials: int, observer: Observer, *, checking: bool = False
 ) -> list[TrialRecord]:
-    settings = config.model_copy(update={"parallel": 1, "per_gpu": 1, "isolation": "fresh"})
+    alone = {"parallel": 1, "per_gpu": 1, "isolation": "fresh"}
+    settings = with_callers_threads(config).model_copy(update=alone)  # The sweep's own count.
     objective, goal = objective_of(config), Goal(trials)
     work = Work(objective, settings, config.root, goal, config.space, checking=checking)
     with (

@@ -41,6 +41,7 @@ def fold_parts(ends: Sequence[Ended]) -> tuple[Ended, int]:
         ends[index],
         result=fold(results[index], results),
         void=any(end.void for end in ends),
+        clashed=any(end.clashed for end in ends),
         overhead_s=max(end.overhead_s for end in ends),
     )
     return whole, index

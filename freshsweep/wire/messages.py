@@ -60,6 +60,11 @@ class Plan:
     """It names what the supervisors of one node share."""
 
     @property
+    def preloads(self) -> bool:
+        """Whether templates learn the libraries that trials import late."""
+        return bool(self.settings.preload) and not self.checking
+
+    @property
     def limit(self) -> float:
         """The most trials that may be active at once."""
         return math.inf if self.settings.parallel == "auto" else self.settings.parallel
@@ -103,6 +108,8 @@ class Result:
     failure: Failure | None = None
     exhausted: Literal["gpu", "host", "cap"] | None = None
     in_import: bool = False
+    left_something: bool = False
+    """Whether the audit saw a change, be it only one that a library made by itself."""
     measured: Measurements = field(default_factory=Measurements)
     cuda: CudaUse = CudaUse()
     doubts: tuple[str, ...] = ()
@@ -175,6 +182,18 @@ class Begun:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    """The worker has imported the user's code itself, at this cost."""
+
+    seconds: float = 0.0
+    cpu_s: float = 0.0
+    host_bytes: int = 0
+    gpu_bytes: int | None = None
+    """None unless the import starts CUDA."""
+    may_be_ahead: bool = True
+
+
+@dataclass(frozen=True)
 class Call:
     key: Key
     rank: int
@@ -203,8 +222,8 @@ class Released:
 class Boot:
     plan: Plan
     gpus: tuple[str, ...]
-    hazards: tuple[Finding, ...]
-    """If there are any, workers import the user's code after the fork."""
+    imports: bool
+    """False if workers import the user's code after the fork."""
 
 
 @dataclass(frozen=True)
@@ -226,6 +245,10 @@ class Imported:
     """The hash of each of the user's files that was loaded."""
     hazards: tuple[Finding, ...] = ()
     warnings: tuple[str, ...] = ()
+    is_shared: bool = True
+    """False if the import has spoilt the template for forking."""
+    may_be_ahead: bool = True
+    """Whether a spare may repeat the import while a trial runs."""
 
 
 @dataclass(frozen=True)
@@ -252,9 +275,11 @@ class Exited:
 
 @dataclass(frozen=True)
 class Warm:
-    """To an idle worker: start CUDA now."""
+    """To an idle worker: import the user's code, start CUDA, or do both."""
 
     cudnn: bool
+    cuda: bool = True
+    load: bool = False
 
 
 # Supervisor to driver.
@@ -282,7 +307,9 @@ class Ended:
     shared: bool = False
     """Another of our processes held GPU memory that this attempt could have used."""
     void: bool = False
-    """The attempt needed a worker that had not started CUDA, and its result must not count."""
+    """The attempt needed a worker that had done less ahead, and its result must not count."""
+    clashed: bool = False
+    """What made it void was a preloaded library, and not CUDA."""
     overhead_s: float = 0.0
     """Time spent starting and ending processes."""
 

@@ -47,7 +47,7 @@ class Workers:
     def __init__(self, mode, *modules, ranks=None, gpu=False, **variables):
         self._folder = tempfile.TemporaryDirectory()
         self._root, self._numbers = Path(self._folder.name), itertools.count()
-        settings = Settings(isolation="fresh" if mode == "check" else mode)
+        settings = Settings(isolation="fresh" if mode == "check" else mode, preload=False)
         plan = Plan(
             objective="any_case:objective",
             settings=settings,

@@ -141,9 +141,15 @@ class Watch:
 
     def suspects(self) -> set[int]:
         """All whose memory has ever been seen to differ."""
-        for number, level in enumerate(self._levels):
-            for owner in level.changed() - self._suspects:
-                self._suspects.add(owner)
-                for higher in self._levels[number + 1 :]:
-                    higher.drop(owner)
+        self._suspects |= self.take()
         return self._suspects
+
+    def take(self) -> set[int]:
+        """Those whose memory differs now. They are no longer looked at, since it may be freed."""
+        found: set[int] = set()
+        for level in self._levels:
+            for owner in level.changed():
+                found.add(owner)
+                for each in self._levels:
+                    each.drop(owner)
+        return found

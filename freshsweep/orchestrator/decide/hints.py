@@ -17,6 +17,7 @@ class Usage:
     total_s: float = 0.0
     starting_s: float = 0.0
     leaked: bool = False
+    most_at_once: int = 1
     peak: int = 0
     room: int = 0
     pulses: int = 0
@@ -28,7 +29,7 @@ class Usage:
         self.trials += 1
         self.total_s += duration + ended.overhead_s
         self.starting_s += ended.overhead_s + min(duration, _CUDA_START_S * bool(result.cuda.uuids))
-        self.leaked |= any(finding.is_leak for finding in result.measured.findings)
+        self.leaked |= result.left_something
         self.peak = max(self.peak, peak_of(ended))
 
     def add_pulse(self, pulse: Pulse) -> None:
@@ -37,7 +38,8 @@ class Usage:
             self.pulses += 1
             self.utilization += (pulse.gpu_utilization - self.utilization) / self.pulses
 
-    def hint(self, plan: Plan) -> str | None:
+    def hint(self, plan: Plan, cores: int = 0) -> str | None:
+        """`cores` are those of the machine, if all trials ran on this one."""
         if self.trials < _FEWEST_TRIALS:
             return None
         hints, settings = [], plan.settings
@@ -53,6 +55,11 @@ class Usage:
             hints.append(
                 f"the GPU was busy {self.utilization:.0%} of the time, and per_gpu=auto{also}"
                 " would let trials share it"
+            )
+        if not self.peak and 2 * (used := self.most_at_once * settings.cpus) <= cores:
+            hints.append(
+                f"trials used {used} of {cores} cores, and cpus={cores // self.most_at_once}"
+                " would give each more threads"
             )
         share = self.starting_s / max(self.total_s, 1e-9)
         if settings.isolation == "fresh" and can_reuse and not self.leaked and share > _MUCH:

@@ -6,6 +6,7 @@ import os
 import stat
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -13,11 +14,13 @@ import torch
 from freshsweep.model.record import Finding
 from freshsweep.system import procfs
 from freshsweep.system.processes import children
+from freshsweep.workers.forked.culprits import Culprit, Culprits
 
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
 _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
 _OMP_PAUSE_HARD = 2
+_UNNAMED = "a descriptor for events"
 
 
 def reopen(descriptor: int, offset: int) -> None:
@@ -26,6 +29,16 @@ def reopen(descriptor: int, offset: int) -> None:
     os.lseek(fresh, offset, os.SEEK_SET)
     os.dup2(fresh, descriptor, inheritable=os.get_inheritable(descriptor))
     os.close(fresh)
+
+
+@dataclass(frozen=True)
+class Hazard:
+    where: str
+    what: str
+    culprit: Culprit
+    is_exclusive: bool = False
+    """Two processes that did this at once could get in each other's way."""
+    is_descriptor: bool = False
 
 
 class ImportWatch:
@@ -37,39 +50,77 @@ class ImportWatch:
         self._descriptors = _descriptors()
         self._mappings = _shared_mappings()
         self._threads = _threads()
+        self.culprits = Culprits(things)
 
     def offsets(self) -> dict[int, int]:
         """Of the files to `reopen`, by their descriptors."""
         files = filter(_is_read_only_file, self._new_descriptors())
         return {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in files}
 
-    def hazards(self) -> list[Finding]:
-        if torch.cuda.is_initialized():
-            return [_finding("CUDA", "starts CUDA, which does not survive a fork")]
-        found = {
-            name: f"leaves {name} open, which all workers would share"
-            for descriptor, name in self._new_descriptors().items()
-            if not (_is_read_only_file(descriptor) or _is_safe_to_share(descriptor, name))
-        }
+    def hazards(self) -> list[Hazard]:
+        culprits, found = self.culprits.found, []
+
+        def add(thing: object, where: str, what: str, **traits: bool) -> None:
+            found.append(Hazard(where, what, culprits.get(thing, Culprit()), **traits))
+
+        if on_gpu := torch.cuda.is_initialized():
+            add("CUDA", "CUDA", "starts CUDA, which does not survive a fork")
+        for number, name in self._new_descriptors().items():
+            is_file = name.startswith("/") and not name.startswith("/dev/")
+            if _is_read_only_file(number) or _is_safe_to_share(number, name) or on_gpu > is_file:
+                continue
+            what = f"leaves {name} open, which all workers would share"
+            is_exclusive = is_file or name == "a socket"
+            add((number, name), name, what, is_exclusive=is_exclusive, is_descriptor=True)
         for address, name in _shared_mappings().items():
-            if address not in self._mappings:
-                found[name] = f"maps {name} for writing, so one trial would see another's changes"
-        _stop_native_pools()
-        for thread, name in _threads().items():
-            if thread not in self._threads and name not in _FORK_SAFE_THREADS:
-                found[f"thread {name}"] = f'starts a thread ("{name}"), which a fork leaves behind'
-        if children(os.getpid()):
-            found["child process"] = "starts a process, which all workers would share"
-        return [_finding(where, what) for where, what in list(found.items())[:3]]
+            is_file = name.startswith("/") and not name.startswith("/dev/")
+            if address not in self._mappings and on_gpu <= is_file:
+                what = f"maps {name} for writing, so one trial would see another's changes"
+                opening = next((one for one in _descriptors().items() if one[1] == name), None)
+                add(opening, name, what, is_exclusive=is_file)
+        if not on_gpu:  # CUDA has threads and descriptors of its own.
+            _stop_native_pools()
+            for task, name in _threads().items():
+                if task not in self._threads and name not in _FORK_SAFE_THREADS:
+                    what = f'starts a thread ("{name}"), which a fork leaves behind'
+                    add(task, f"thread {name}", what)
+        for child in children(os.getpid())[:1]:
+            what = "starts a process, which all workers would share"
+            add(child, "child process", what, is_exclusive=True)
+        return found
 
     def _new_descriptors(self) -> dict[int, str]:
         return dict(_descriptors().items() - self._descriptors.items())
 
 
-def _finding(where: str, what: str) -> Finding:
+def things() -> set[object]:
+    """Cheap to list. While nothing is added to them, no hazard is."""
+    cuda = ["CUDA"] * torch.cuda.is_initialized()
+    return {*cuda, *_descriptors().items(), *procfs.threads(), *children(os.getpid())}
+
+
+def findings(hazards: list[Hazard]) -> tuple[Finding, ...]:
+    """One for each culprit. What a library keeps open for itself is nothing that its user did."""
+    by_culprit: dict[object, Finding] = {}
+    for hazard in sorted(hazards, key=lambda hazard: hazard.is_descriptor):
+        if not (hazard.is_descriptor and hazard.culprit.library):
+            by_culprit.setdefault(hazard.culprit.library or hazard.culprit, _finding(hazard))
+    return tuple({finding.where: finding for finding in by_culprit.values()}.values())[:3]
+
+
+def _finding(hazard: Hazard) -> Finding:
+    culprit, where = hazard.culprit, hazard.where
+    who, advice = culprit.line or "Importing the objective", "Move that step into the objective."
+    if culprit.is_import:
+        who = f"Importing {culprit.library}" + f" at {culprit.line}" * bool(culprit.line)
+        advice = "If the rest of the import is slow, move that line into the objective."
+    elif culprit.library:
+        who = f"{culprit.library}, called at {culprit.line},"
+    if where != "CUDA" and (culprit.library or where == _UNNAMED):
+        where = culprit.library or culprit.line or where
     detail = (
-        f"Importing the objective {what}. Each worker therefore imports it anew, which is slower."
-        " Move that step into the objective."
+        f"{who} {hazard.what}. Each worker therefore imports your code anew, which is slower."
+        f" {advice}"
     )
     return Finding(kind="import", where=where, detail=detail)
 
@@ -78,6 +129,8 @@ def _plain(name: str) -> str:
     """Without the parts that differ from run to run."""
     if name.startswith(("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV")):
         return "shared memory"
+    if name.startswith("anon_inode:"):
+        return _UNNAMED
     kind, colon, _ = name.partition(":[")
     return f"a {kind}" if colon and kind in ("socket", "pipe") else name
 

@@ -18,20 +18,24 @@ from freshsweep.system import processes, user_code
 from freshsweep.trials import outcomes
 from freshsweep.trials.command.script import Script
 from freshsweep.wire.channel import Channel
+from freshsweep.wire.imports import Preload
 from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
-from freshsweep.workers.forked import exiting, services, warmup
+from freshsweep.workers.forked import exiting, hazards, services, warmup
 from freshsweep.workers.forked.hazards import ImportWatch, reopen
 from freshsweep.workers.forked.program import Program
 from freshsweep.workers.forked.sibling_server import SiblingServer
 from freshsweep.workers.forked.worker import DOUBTS, WorkerProcess, load_profiler
+from freshsweep.workers.preloading.late import LateImports
 
 _ORPHAN_PATIENCE_S = 10.0
+_TEMPLATE_PATIENCE_S = 1.0
 
 
 def main(descriptor: int) -> None:
     faulthandler.enable()
     warmup.import_what_trials_need(DOUBTS)
     channel = Channel.inherited(descriptor)
+    channel.receive()  # `ImportNews`
     boot: Boot = channel.receive()
     plan = boot.plan
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(boot.gpus)
@@ -42,27 +46,35 @@ def main(descriptor: int) -> None:
     # Python 3.12 warns of any fork with native threads; `ImportWatch` judges which are safe.
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
     services.install(plan)
+    late = LateImports(channel.take_descriptor(), is_on=plan.preloads)
     watch, program = ImportWatch(), None
     # A rank's import may read torchrun's variables, which it has only after the fork.
-    if not boot.hazards and (plan.ranks is None or isinstance(plan.objective, Command)):
+    if boot.imports and (plan.ranks is None or isinstance(plan.objective, Command)):
         try:
-            with services.importing():
+            with services.importing(), watch.culprits.tracing():
                 program = Program.load(plan)
         except BaseException as error:
             channel.send(Down(_explain(error), for_good=True))
             return
     exiting.flush_files()
-    hazards = tuple(watch.hazards()) if program else ()
-    if program and not hazards:
+    found = watch.hazards() if program else []
+    if program and not found:
         program.take_baseline(plan, in_template=True)
-    notes = tuple(program.warnings) if program else ()
-    channel.send(Imported(user_code.digests(_user_files(plan)), hazards, notes))
-    if hazards:
+    imported = Imported(
+        user_code.digests(_user_files(plan)),
+        hazards.findings(found),
+        tuple(program.warnings) if program else (),
+        is_shared=not found,
+        may_be_ahead=not any(hazard.is_exclusive for hazard in found),
+    )
+    channel.send(imported)
+    if found:
         exiting.run_exit_handlers()
         return
+    late.start_serving()
     gc.collect()
     gc.freeze()  # A worker's collections then leave the shared pages alone.
-    Template(channel, plan, program, watch.offsets()).serve()
+    Template(channel, plan, program, late, watch.offsets()).serve()
 
 
 def _explain(error: BaseException) -> str:
@@ -84,15 +96,24 @@ def _user_files(plan: Plan) -> set[str]:
 
 class Template:
     def __init__(
-        self, channel: Channel, plan: Plan, program: Program | None, offsets: dict[int, int]
+        self,
+        channel: Channel,
+        plan: Plan,
+        program: Program | None,
+        late: LateImports,
+        offsets: dict[int, int],
     ) -> None:
         self._channel = channel
         self._plan = plan
         self._program = program
+        self._late = late
         self._offsets = offsets
+        self._templates: dict[int, int] = {}  # pid: template
         self._workers: dict[int, int] = {}  # pid: worker
         self._unreported: list[tuple[float, Exited]] = []
-        self._siblings = SiblingServer(plan, program is not None, self._leave, channel.send)
+        self._siblings = SiblingServer(
+            plan, program is not None, self._become_sibling, channel.send
+        )
         self._stopping = False
         self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
@@ -117,10 +138,17 @@ class Template:
                 for message in self._channel.drain():
                     if isinstance(message, Fork):
                         self._fork(message.worker)
+                    elif isinstance(message, Preload):
+                        self._fork_template(message)
                     else:
                         self._kill(message)
                 self._reap()
                 self._siblings.serve()
+        deadline = time.monotonic() + _TEMPLATE_PATIENCE_S  # They have exit handlers too.
+        while self._templates and not self._stopping and time.monotonic() < deadline:
+            time.sleep(0.005)
+            with suppress(ConnectionError):
+                self._reap()
         processes.kill_descendants()
         exiting.run_exit_handlers()  # Those of the user's import, such as a temporary folder's.
 
@@ -128,6 +156,7 @@ class Template:
         line, output = self._channel.take_descriptor(), self._channel.take_descriptor()
         template = os.getpid()
         if (pid := os.fork()) == 0:
+            self._late.worker = worker
             self._become_worker(template, line, output)
         with suppress(OSError):  # The child does so too; whoever is first closes the race.
             os.setpgid(pid, pid)
@@ -149,8 +178,42 @@ class Template:
         finally:
             os._exit(1)
 
+    def _become_sibling(self, template: int, output: int) -> None:
+        self._late.worker = self._workers.get(os.getpgrp(), -1)
+        self._leave(template, output)
+
+    def _fork_template(self, order: Preload) -> None:
+        line, template = self._channel.take_descriptor(), os.getpid()
+        if (pid := os.fork()) == 0:
+            self._become_template(template, line, order)
+        os.close(line)
+        self._templates[pid] = order.template
+
+    def _become_template(self, template: int, line: int, order: Preload) -> NoReturn:
+        try:
+            self._leave(template, os.dup(1))
+            processes.adopt_orphans()
+            exiting.disown_exit_handlers()
+            channel = Channel.inherited(line)
+            from freshsweep.workers.preloading.learning import learn  # Few sweeps need it.
+
+            answer, offsets = learn(order, self._late)
+            exiting.flush_files()
+            channel.send(answer)
+            if answer.reasons:
+                processes.kill_descendants()
+                exiting.run_exit_handlers()
+            else:
+                offsets |= self._offsets
+                Template(channel, self._plan, self._program, self._late, offsets).serve()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
     def _leave(self, template: int, output: int) -> None:
-        """In a new worker or sibling: put away all that is the template's own."""
+        """In a fork: put away all that is the template's own."""
         processes.die_with_parent(template)
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -165,6 +228,8 @@ class Template:
             reopen(descriptor, offset)
 
     def _kill(self, order: Kill) -> None:
+        templates = [pid for pid, template in self._templates.items() if template == order.worker]
+        processes.signal_all(templates, order.signum)
         for pid, worker in self._workers.items():
             if worker == order.worker:  # Not reaped yet, so the pid is still the worker's.
                 for root in (pid, *self._siblings.of_worker(pid)):
@@ -175,14 +240,15 @@ class Template:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 self._siblings.reaped(*reaped)
+                self._templates.pop(reaped[0], None)
                 if (worker := self._workers.pop(reaped[0], None)) is not None:
                     exited = Exited(worker, os.waitstatus_to_exitcode(reaped[1]))
                     self._unreported.append((now + _ORPHAN_PATIENCE_S, exited))
         if not self._unreported:
             return
         # A living worker adopts its own orphans, so any other child of ours is a dead worker's.
-        orphans = [pid for pid in processes.children(os.getpid()) if pid not in self._workers]
-        orphans = [pid for pid in orphans if not self._siblings.shelters(pid)]
+        others = set(processes.children(os.getpid())) - {*self._workers, *self._templates}
+        orphans = [pid for pid in others if not self._siblings.shelters(pid)]
         for orphan in orphans:
             processes.signal_all([orphan, *processes.descendants(orphan)], signal.SIGKILL)
         while self._unreported and (not orphans or self._unreported[0][0] < now):

@@ -29,8 +29,19 @@ from freshsweep.trials.link import LINK
 from freshsweep.trials.scores import Scores
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Begun, Command, CudaUse, Plan, Released, Result, Task, Warm
+from freshsweep.wire.messages import (
+    Begun,
+    Command,
+    CudaUse,
+    Loaded,
+    Plan,
+    Released,
+    Result,
+    Task,
+    Warm,
+)
 from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked.import_cost import ImportCost
 from freshsweep.workers.forked.program import Program
 
 if TYPE_CHECKING:
@@ -72,7 +83,14 @@ class WorkerProcess:
             self._program.auditor.after_fork()
 
     def _warm(self, order: Warm) -> None:
-        warmup.start_cuda(order.cudnn, DOUBTS)
+        if order.load:
+            try:
+                self._load(is_ahead=True)
+            except BaseException:  # Perhaps only because a trial runs. The next worker will see.
+                self._channel.send(Loaded(may_be_ahead=False))
+                raise
+        if order.cuda:
+            warmup.start_cuda(order.cudnn, DOUBTS)
         release_caches(DOUBTS)
         self._mark_baseline()
 
@@ -91,10 +109,11 @@ class WorkerProcess:
             result = _with_retained(result, meter)
             audit = program.audit(self._plan, wanted, self._import_s)
             findings = [*result.measured.findings, *audit.findings]
-            result = dataclasses.replace(result, doubts=(*DOUBTS, *audit.doubts))
+            doubts = (*DOUBTS, *audit.doubts)
+            result = dataclasses.replace(result, doubts=doubts, left_something=not audit.clean)
             self._channel.send(result.measuring(findings=findings))
-            clean = fit and audit.clean
-            reusable = wanted and (clean or self._plan.checking)
+            clean = fit and not (audit.findings or audit.holds_gpu)
+            reusable = wanted and (audit.clean or self._plan.checking)
         if not reusable:
             exiting.run_exit_handlers()
         self._channel.send(Released(reusable, clean))
@@ -102,16 +121,20 @@ class WorkerProcess:
 
     def _loaded(self) -> Program | None:
         if self._program is None:
-            started = time.monotonic()
             try:
-                self._program = Program.load(self._plan)
+                self._load(is_ahead=False)
             except BaseException as error:
                 result = self._failed(error)
                 self._channel.send(dataclasses.replace(result, in_import=True))
-                return None
-            self._import_s = time.monotonic() - started
-            self._program.take_baseline(self._plan, in_template=False)
         return self._program
+
+    def _load(self, *, is_ahead: bool) -> None:
+        cost = ImportCost(self._plan, is_ahead=is_ahead)
+        program = Program.load(self._plan)
+        program.take_baseline(self._plan, in_template=False)
+        loaded = cost.measure()
+        self._program, self._import_s = program, loaded.seconds
+        self._channel.send(loaded)
 
     def _enter(self, study: ForwardingStudy, task: Task) -> context.Context:
         trial = ForwardingTrial(study, task)

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import signal
 import time
-from collections.abc import Callable
 
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
@@ -26,13 +25,7 @@ _CONTEXT_ALLOWANCE = 3 << 29  # What CUDA itself may take in a process, beyond `
 
 
 class LocalAttempt:
-    def __init__(
-        self,
-        plan: Plan,
-        task: Task,
-        workers: list[WorkerHandle],
-        kill: Callable[[WorkerHandle, int], None],
-    ) -> None:
+    def __init__(self, plan: Plan, task: Task, workers: list[WorkerHandle]) -> None:
         self.task = task
         self.workers = workers
         self.log = TrialFiles(plan.dir, task.key[0]).open_log(task.key[1])
@@ -42,7 +35,7 @@ class LocalAttempt:
         self.begun: float | None = None
         self.shared = False
         self._settings = plan.settings
-        self._kill = kill
+        self._clashed = False
         self.assigned = time.monotonic()
         self._oom_kills = procfs.kernel_oom_kills()
         self._polled = [Memory() for _ in workers]
@@ -122,7 +115,7 @@ class LocalAttempt:
             for worker in self.workers:
                 if worker.status is None and (lingering or worker.result is None):
                     worker.retired = True
-                    self._kill(worker, self._signum)
+                    worker.kill(self._signum)
             self._signal_at, self._signum = now + GRACE_S, signal.SIGKILL
 
     def impose(self, result: Result) -> None:
@@ -133,6 +126,15 @@ class LocalAttempt:
         self._deadline = math.inf
         if self._signum == signal.SIGTERM:
             self._signal_at = time.monotonic()
+
+    def clashed(self) -> None:
+        """A process of the trial has met a preloaded library that it must not use, and stands."""
+        self._clashed = len(self._results) < len(self.workers)
+        self._end_at_once(Result("crashed"))
+
+    def _end_at_once(self, result: Result) -> None:
+        self.impose(result)
+        self._signum, self._signal_at = signal.SIGKILL, time.monotonic()
 
     def measure(self, gpu_by_pid: dict[int, int]) -> None:
         self.log.save_tail()
@@ -151,9 +153,8 @@ class LocalAttempt:
             gpus += on_gpu
         self.host_bytes, self.gpu_bytes = sum(hosts) or None, sum(gpus) or None
         if (cap := self._settings.host_memory) and sum(hosts) > cap:
-            self.impose(deaths.over_cap("host_memory", sum(hosts), cap))
-            self._signum = signal.SIGKILL  # It could take the machine's memory while it unwinds.
-            self._signal_at = time.monotonic()
+            # It could take the machine's memory while it unwinds.
+            self._end_at_once(deaths.over_cap("host_memory", sum(hosts), cap))
         # torch's allocator enforces `gpu_memory` exactly; this catches all that bypasses it.
         if (cap := self._settings.gpu_memory) and max(gpus, default=0) > cap + _CONTEXT_ALLOWANCE:
             self.impose(deaths.over_cap("gpu_memory", max(gpus), cap))
@@ -177,7 +178,8 @@ class LocalAttempt:
             self.task.key,
             result.measuring(duration_s=duration),
             shared=self.shared,
-            void=self.workers[0].warmed and _needed_a_cold_worker(result),
+            void=self._clashed or (self.workers[0].warmed and _needed_a_cold_worker(result)),
+            clashed=self._clashed,
             overhead_s=max(0.0, now - self.assigned - duration),
         )
 

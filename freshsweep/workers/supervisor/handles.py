@@ -1,6 +1,7 @@
 """The template and the workers, as their supervisor holds them."""
 
-import itertools
+from __future__ import annotations
+
 import os
 import socket
 import subprocess
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from freshsweep.model.paths import SweepPaths
-from freshsweep.model.record import Finding
 from freshsweep.system import processes
 from freshsweep.wire.channel import Channel, listen
+from freshsweep.wire.imports import ImportNews, Preload
 from freshsweep.wire.messages import Boot, Fork, Kill, Launch, Released, Result
 
 _TEMPLATE = "freshsweep.workers.forked.template"
@@ -22,6 +23,7 @@ _TEMPLATE = "freshsweep.workers.forked.template"
 @dataclass(eq=False)
 class WorkerHandle:
     id: int
+    template: TemplateHandle
     channel: Channel
     output: int | None
     """The pipe that carries its stdout and stderr, while it is open."""
@@ -31,6 +33,13 @@ class WorkerHandle:
     """After the first trial that it ran."""
     trials: int = 0
     warmed: bool = False
+    """It was told to start CUDA while it waited."""
+    loading: bool = False
+    """It was told to import the user's code while it waited."""
+    on_gpu: bool = False
+    """One of those two takes GPU memory."""
+    early_output: bytes = b""
+    """What it wrote while it waited, for the log of its trial."""
     idled: bool = False
     """It has waited for a trial."""
     retired: bool = False
@@ -41,7 +50,10 @@ class WorkerHandle:
 
     @property
     def may_hold_gpu(self) -> bool:
-        return self.warmed or self.name is not None
+        return self.on_gpu or self.name is not None
+
+    def kill(self, signum: int) -> None:
+        self.template.kill(self.id, signum)
 
     def read_output(self) -> bytes:
         if self.output is None:
@@ -65,13 +77,42 @@ class WorkerHandle:
 
 
 class TemplateHandle:
-    def __init__(self, launch: Launch, hazards: tuple[Finding, ...] = ()) -> None:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    def fork(self, worker_id: int) -> WorkerHandle:
+        ours, theirs = socket.socketpair()
+        output, inlet = os.pipe()
+        os.set_blocking(output, False)
+        with theirs:
+            self._order(Fork(worker_id), theirs.fileno(), inlet)
+        os.close(inlet)
+        return WorkerHandle(worker_id, self, Channel(ours), output)
+
+    def fork_template(self, order: Preload) -> TemplateHandle:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._order(order, theirs.fileno())
+        return TemplateHandle(Channel(ours))
+
+    def kill(self, child_id: int, signum: int) -> None:
+        self._order(Kill(child_id, signum))
+
+    def _order(self, message: object, *descriptors: int) -> None:
+        with suppress(ConnectionError):  # The loop meets the template's end next.
+            self.channel.send(message, descriptors)
+
+
+class FirstTemplate(TemplateHandle):
+    """One that is a new interpreter."""
+
+    def __init__(self, launch: Launch, news: socket.socket, *, imports: bool) -> None:
         self._log = SweepPaths(launch.plan.dir).import_log
         self._log_start = self._log.stat().st_size if self._log.exists() else 0
         self._keeper: subprocess.Popen[bytes] | None = None
-        self._ids = itertools.count()
-        self.channel = self._adopt(launch.early_template) or self._start(launch.env)
-        self.channel.post(Boot(launch.plan, launch.gpus, hazards))
+        super().__init__(self._adopt(launch.early_template) or self._start(launch.env))
+        self._order(ImportNews(), news.fileno())
+        self.channel.post(Boot(launch.plan, launch.gpus, imports))
 
     def _adopt(self, address: str | None) -> Channel | None:
         with suppress(OSError):  # It has died, or has served an earlier supervisor.
@@ -83,20 +124,6 @@ class TemplateHandle:
         with theirs:
             self._keeper = _start_template(theirs, env, self._log)
         return Channel(ours)
-
-    def fork(self) -> WorkerHandle:
-        ours, theirs = socket.socketpair()
-        output, inlet = os.pipe()
-        os.set_blocking(output, False)
-        worker = WorkerHandle(next(self._ids), Channel(ours), output)
-        with theirs, suppress(ConnectionError):  # The loop meets the template's end next.
-            self.channel.send(Fork(worker.id), [theirs.fileno(), inlet])
-        os.close(inlet)
-        return worker
-
-    def kill(self, worker: WorkerHandle, signum: int) -> None:
-        with suppress(ConnectionError):
-            self.channel.send(Kill(worker.id, signum))
 
     def last_words(self) -> str:
         with suppress(OSError), self._log.open("rb") as log:

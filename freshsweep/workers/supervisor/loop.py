@@ -2,6 +2,7 @@
 
 import dataclasses
 import select
+import signal
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ from collections import deque
 
 from freshsweep.model.record import Worker
 from freshsweep.system import node_store
+from freshsweep.wire.imports import Clashed
 from freshsweep.wire.messages import (
     Assigned,
     Begun,
@@ -21,6 +23,7 @@ from freshsweep.wire.messages import (
     Imported,
     Key,
     Launch,
+    Loaded,
     Order,
     Released,
     Reply,
@@ -29,12 +32,14 @@ from freshsweep.wire.messages import (
     Task,
 )
 from freshsweep.workers.supervisor.attempt import LocalAttempt
-from freshsweep.workers.supervisor.handles import TemplateHandle, WorkerHandle
+from freshsweep.workers.supervisor.handles import WorkerHandle
 from freshsweep.workers.supervisor.mailbox import Mailbox
 from freshsweep.workers.supervisor.monitor import Monitor
+from freshsweep.workers.supervisor.templates import Templates
 from freshsweep.workers.supervisor.worker_set import WorkerSet
 
 _IDLE_WAIT_S = 0.5
+_MOST_EARLY_OUTPUT = 1 << 20
 
 
 class _Finished(Exception):
@@ -50,7 +55,6 @@ class Supervisor:
         self._plan = launch.plan
         self._waiting: deque[Task] = deque()
         self._attempts: dict[Key, LocalAttempt] = {}
-        self._spoilt: Imported | None = None
         self._ready = self._closing = False
         # A template holds it too; this bridges the gap to one that replaces a spoilt one.
         self._store = node_store.hold(node_store.folder_of(launch.plan.run_id, launch.env))
@@ -65,14 +69,15 @@ class Supervisor:
     def _run(self) -> None:
         try:
             self._monitor = Monitor(self._launch)
-            self._workers = WorkerSet(self._plan, TemplateHandle(self._launch))
+            self._templates = Templates(self._launch)
+            self._workers = WorkerSet(self._plan, self._templates)
             try:
                 while not self._closing:
                     self._turn()
             finally:
                 for attempt in self._attempts.values():
                     attempt.log.close()
-                self._workers.close(patience_s=1.5 if self._ready else 0.0)
+                self._workers.close()
         except _Finished as end:
             self.mailbox.emit(end.args[0])
         except OSError as error:
@@ -87,7 +92,7 @@ class Supervisor:
         readable = self._wait()
         for order in self.mailbox.take_orders():
             self._obey(order)
-        self._hear_template()
+        self._hear_templates()
         for worker in self._workers.alive.values():
             worker.channel.flush()
             if worker.output in readable or worker.channel.fileno() in readable:
@@ -120,8 +125,9 @@ class Supervisor:
     def _wait(self) -> set[int]:
         watched = select.poll()
         watched.register(self.mailbox.bell, select.POLLIN)
+        watched.register(self._templates.news, select.POLLIN)
         workers = self._workers.alive.values()
-        for channel in (self._workers.template.channel, *(worker.channel for worker in workers)):
+        for channel in (*self._templates.channels(), *(worker.channel for worker in workers)):
             if not channel.at_end:
                 watched.register(channel, select.POLLIN | select.POLLOUT * channel.has_backlog)
         for worker in workers:
@@ -131,38 +137,33 @@ class Supervisor:
         wait_s = min([_IDLE_WAIT_S, *(alarm - time.monotonic() for alarm in alarms)])
         return {descriptor for descriptor, _ in watched.poll(max(0.0, wait_s) * 1000)}
 
-    def _hear_template(self) -> None:
-        template = self._workers.template
-        template.channel.flush()
-        for message in template.channel.drain():
-            if isinstance(message, Forked):
-                self._workers.alive[message.worker].pid = message.pid
-                self._announce(self._workers.alive[message.worker])
-            elif isinstance(message, Siblings):
-                self._workers.alive[message.worker].siblings = message.pids
-            elif isinstance(message, Exited):
-                self._exited(self._workers.alive[message.worker], message.status)
-            elif isinstance(message, Down):
-                raise _Finished(message)
-            elif message.hazards:
-                self._import_late(message)
-                return
-            else:
-                self._ready = True
-                self._store.close()
-                self.mailbox.emit(self._spoilt or message)
-        if template.channel.at_end:
-            words = "" if self._ready else template.last_words()
-            when = "" if self._ready else " while it imported the objective"
-            reason = f"The template process died{when}.\n{words}".rstrip()
-            raise _Finished(Down(reason, for_good="Fatal Python error" in words))
+    def _hear_templates(self) -> None:
+        alive = self._workers.alive
+        for message in self._templates.messages():
+            match message:
+                case Forked(worker, pid):
+                    alive[worker].pid = pid
+                    self._announce(alive[worker])
+                case Siblings(worker, pids):
+                    alive[worker].siblings = pids
+                case Exited(worker, status):
+                    self._exited(alive[worker], status)
+                case Clashed(worker, reasons) if worker in alive:
+                    self._clashed(alive[worker], reasons)
+                case Down():
+                    raise _Finished(message)
+                case Imported():
+                    self._ready = True
+                    self._workers.spares.can_import = message.may_be_ahead and not message.is_shared
+                    self._store.close()
+                    self.mailbox.emit(message)
 
-    def _import_late(self, imported: Imported) -> None:
-        """The import has spoilt this template for forking, so start one that leaves it out."""
-        self._spoilt = imported
-        self._workers.close(patience_s=1.5)
-        launch = dataclasses.replace(self._launch, early_template=None)
-        self._workers = WorkerSet(self._plan, TemplateHandle(launch, imported.hazards))
+    def _clashed(self, worker: WorkerHandle, reasons: dict[str, str]) -> None:
+        self._templates.clashed(worker, reasons)
+        if place := self._place_of(worker):
+            place[0].clashed()
+        else:
+            worker.kill(signal.SIGKILL)
 
     def _place_of(self, worker: WorkerHandle) -> tuple[LocalAttempt, int] | None:
         for attempt in self._attempts.values():
@@ -172,7 +173,11 @@ class Supervisor:
 
     def _hear_worker(self, worker: WorkerHandle) -> None:
         messages, output = worker.channel.drain(), worker.read_output()
+        for loaded in (message for message in messages if isinstance(message, Loaded)):
+            self._workers.spares.loaded(loaded)
         if (place := self._place_of(worker)) is None:
+            if not worker.trials:
+                worker.early_output = (worker.early_output + output)[-_MOST_EARLY_OUTPUT:]
             return
         attempt, rank = place
         attempt.log.write(output)
@@ -210,11 +215,13 @@ class Supervisor:
         workers = self._workers.assign(task)
         if workers is None:
             return False
-        attempt = LocalAttempt(self._plan, task, workers, self._workers.template.kill)
+        attempt = LocalAttempt(self._plan, task, workers)
         self._attempts[task.key] = attempt
         port = _free_port() if self._plan.ranks else 0
         for rank, worker in enumerate(workers):
             worker.channel.post(dataclasses.replace(task, rank=task.rank + rank, port=port))
+            attempt.log.write(worker.early_output)
+            worker.early_output = b""
             self._announce(worker)
         self._workers.keep_spares(task, self._monitor.room)
         return True
@@ -240,7 +247,7 @@ class Supervisor:
         ended = attempt.end()
         if ended.result.exhausted == "gpu":
             ended = self._monitor.naming_strangers(ended, self._workers.gpu_pids())
-        hazards = self._spoilt.hazards if self._spoilt else ()
+        hazards = self._templates.spoilt.hazards if self._templates.spoilt else ()
         result = ended.result.measuring(findings=[*ended.result.measured.findings, *hazards])
         self.mailbox.emit(dataclasses.replace(ended, result=result))
         self._workers.release(attempt.workers, ended)

@@ -3,32 +3,41 @@
 import signal
 import time
 
+import psutil
+
+from freshsweep.system.machine import usable_cpus
 from freshsweep.wire.messages import Command, Ended, Plan, Task
 from freshsweep.workers.supervisor.attempt import LocalAttempt
-from freshsweep.workers.supervisor.handles import TemplateHandle, WorkerHandle
-from freshsweep.workers.supervisor.spares import Spares
+from freshsweep.workers.supervisor.handles import WorkerHandle
+from freshsweep.workers.supervisor.spares import Room, Spares
+from freshsweep.workers.supervisor.templates import Templates
 
 _JUST_NOW_S = 0.5
 
 
 class WorkerSet:
-    def __init__(self, plan: Plan, template: TemplateHandle) -> None:
-        self.template = template
+    def __init__(self, plan: Plan, templates: Templates) -> None:
+        self._templates = templates
         self.alive: dict[int, WorkerHandle] = {}
         """Every worker that has not exited yet."""
         self._plan = plan
         self._idle: list[WorkerHandle] = []
-        self._spares = Spares(can_warm=not isinstance(plan.objective, Command))
+        self._cpus = usable_cpus()
+        self.spares = Spares(can_warm=not isinstance(plan.objective, Command))
         self._reusing = plan.settings.isolation == "audited"
         self._last_busy_exit = 0.0
 
     def assign(self, task: Task) -> list[WorkerHandle] | None:
-        """A worker for each rank; None while a task that must be alone waits for others to go."""
+        """A worker for each rank; None while the task waits for a template, or to be alone."""
+        if not any(worker.trials for worker in self._idle) and self._templates.is_learning():
+            return None
+        current = self._templates.current
+        self._dismiss([w for w in self._idle if not w.trials and w.template is not current])
         if task.alone:
-            self._dismiss([worker for worker in self._idle if worker.may_hold_gpu])
+            self._dismiss([w for w in self._idle if w.may_hold_gpu or w.loading])
             if any(worker.retired for worker in self.alive.values()):
                 return None
-        self._idle.sort(key=lambda worker: (not worker.trials, not worker.warmed))
+        self._idle.sort(key=lambda worker: (not worker.trials, not _is_ahead(worker)))
         chosen = [
             self._idle.pop(0) if self._idle else self._fork() for _ in range(self._plan.ranks or 1)
         ]
@@ -46,16 +55,19 @@ class WorkerSet:
         self._dismiss(used[max(0, task.width - busy) :])
         if self._reusing:
             return
-        count, warm = self._spares.wanted(task.width, room)
+        free = Room(room, psutil.virtual_memory().available, self._cpus)
+        count, warm = self.spares.wanted(task.width, free)
         while len(self._idle) < count:
             self._rest(self._fork())
-        for worker in self._idle:
-            if warm and not worker.may_hold_gpu:
-                worker.warmed = True
+        for worker in self._idle[:count]:
+            if warm and not (worker.trials or _is_ahead(worker)):
+                worker.warmed, worker.loading = warm.cuda, warm.load
+                worker.on_gpu = warm.cuda or (warm.load and self.spares.imports_on_gpu)
                 worker.channel.post(warm)
 
     def release(self, workers: list[WorkerHandle], ended: Ended) -> None:
-        self._spares.learn(ended)
+        self.spares.learn(ended)
+        self._templates.lessons.review(ended.result.measured.duration_s or 0.0)
         for worker in workers:
             worker.trials += 1
             fit = worker.status is None and not worker.retired and not ended.void
@@ -66,8 +78,9 @@ class WorkerSet:
                 self._dismiss([worker])
             else:
                 worker.retired = True
-        if not self._spares.can_warm:
-            self._dismiss([w for w in self._idle if w.warmed and not w.trials])
+        can_warm, can_import = self.spares.can_warm, self.spares.can_import
+        unfit = (w for w in self._idle if w.warmed > can_warm or w.loading > can_import)
+        self._dismiss([worker for worker in unfit if not worker.trials])
 
     def forget(self, worker: WorkerHandle) -> None:
         del self.alive[worker.id]
@@ -76,6 +89,7 @@ class WorkerSet:
         if worker.name and not (worker.released and worker.released.clean):
             self._last_busy_exit = time.monotonic()
         worker.close()
+        self._templates.retire_unused(self.alive.values())
 
     def rivals(self, attempt: LocalAttempt) -> bool:
         """Whether other workers hold GPU memory, or did a moment ago."""
@@ -86,13 +100,13 @@ class WorkerSet:
     def gpu_pids(self) -> set[int]:
         return {w.pid for w in self.alive.values() if w.pid and w.may_hold_gpu}
 
-    def close(self, patience_s: float) -> None:
-        self.template.close(patience_s)
+    def close(self) -> None:
+        self._templates.close()
         for worker in self.alive.values():
             worker.close()
 
     def _fork(self) -> WorkerHandle:
-        worker = self.template.fork()
+        worker = self._templates.fork()
         self.alive[worker.id] = worker
         return worker
 
@@ -105,4 +119,8 @@ class WorkerSet:
             worker.retired = True
             if worker in self._idle:
                 self._idle.remove(worker)
-            self.template.kill(worker, signal.SIGKILL)
+            worker.kill(signal.SIGKILL)
+
+
+def _is_ahead(worker: WorkerHandle) -> bool:
+    return worker.warmed or worker.loading

@@ -23,13 +23,10 @@ def begun(tmp_path, monkeypatch):
     monkeypatch.setattr(attempt_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def begun(count=1, **keys):
-        workers, signals = [WorkerHandle(rank, None, None) for rank in range(count)], []
-        attempt = LocalAttempt(
-            plan(tmp_path, **keys),
-            Task((0, 1), 0, b""),
-            workers,
-            lambda worker, signum: signals.append((worker.id, signum)),
-        )
+        signals = []
+        template = SimpleNamespace(kill=lambda *order: signals.append(order))
+        workers = [WorkerHandle(rank, template, None, None) for rank in range(count)]
+        attempt = LocalAttempt(plan(tmp_path, **keys), Task((0, 1), 0, b""), workers)
 
         def after(seconds):
             clock.now += seconds

@@ -1,0 +1,100 @@
+"""What a supervisor has learned of its trials' late imports, and when that is worth a template."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from freshsweep.model.record import Frozen
+from freshsweep.wire.imports import LateImport, Noticed, Preload, Preloaded
+
+_LEAST_S = 0.1
+_LEAST_SHARE = 0.01  # Of a trial's time.
+_PAYBACK_TRIALS = 50
+_MOST_SETBACKS = 12
+
+
+class Remembered(Frozen):
+    """For the next run. It holds no variable and no argument, which could be a password."""
+
+    code: dict[str, str | None]
+    imports: list[tuple[str, tuple[str, ...]]]
+    seen: set[str]
+    refused: dict[str, str]
+
+
+class Lessons:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._code: dict[str, str | None] = {}
+        self._imports: list[LateImport] = []
+        self._seen: set[str] = set()
+        self._refused: dict[str, str] = {}
+        self._noticed: dict[str, Noticed] = {}
+        self._is_due = self._is_hearsay = False
+        self._cost_s = 0.0
+        self._setbacks = 0
+
+    def begin(self, code: dict[str, str | None], *, import_is_shared: bool) -> None:
+        """The first template has imported the user's code, of which `code` has the hashes."""
+        self._code = code
+        with suppress(OSError, ValidationError):
+            kept = Remembered.model_validate_json(self._file.read_bytes())
+            if kept.code == code and kept.imports:
+                self._imports = [LateImport(name, path) for name, path in kept.imports]
+                self._seen, self._refused = set(kept.seen), dict(kept.refused)
+                self._is_due = self._is_hearsay = True
+        unseen = {name: one for name, one in self._noticed.items() if name not in self._seen}
+        self._noticed = {} if import_is_shared else unseen
+        self.review(0.0)
+
+    def notice(self, news: Noticed) -> None:
+        if news.late.name not in self._seen:
+            self._noticed.setdefault(news.late.name, news)
+
+    def review(self, trial_s: float) -> None:
+        """After a trial, decide whether the imports that are new would pay for another template."""
+        saving_s = sum(news.seconds for news in self._noticed.values())
+        if saving_s >= max(_LEAST_S, trial_s * _LEAST_SHARE, self._cost_s / _PAYBACK_TRIALS):
+            self._imports += [news.late for news in self._noticed.values()]
+            self._seen |= self._noticed.keys()
+            self._noticed, self._is_due = {}, True
+            self._remember(self._imports)
+
+    def order(self, template: int) -> Preload | None:
+        """For a new template, if one is due."""
+        is_due, self._is_due = self._is_due, False
+        if is_due and self._imports and self._setbacks < _MOST_SETBACKS:
+            return Preload(template, tuple(self._imports), dict(self._refused))
+        return None
+
+    def hear(self, order: Preload, answer: Preloaded, seconds: float) -> None:
+        self._imports[: len(order.imports)] = answer.imports
+        self._cost_s = seconds
+        if answer.reasons:
+            self._setbacks += 1
+            self._is_due = True
+        else:
+            self._remember([late for late in self._imports if not (late.variables or late.argv)])
+
+    def clashed(self, reasons: dict[str, str]) -> None:
+        if self._is_hearsay:  # Perhaps they lacked only the variables that trials set.
+            self._imports, self._seen, self._is_hearsay = [], set(), False
+        else:
+            self._refused.update(reasons)
+        self._setbacks += _MOST_SETBACKS // 4
+        self._is_due = True
+
+    def give_up(self) -> None:
+        self._setbacks = _MOST_SETBACKS
+        self._remember([])
+
+    def _remember(self, imports: list[LateImport]) -> None:
+        names = [(late.name, late.path) for late in imports]
+        seen = self._seen if len(imports) == len(self._imports) else {name for name, _ in names}
+        kept = Remembered(code=self._code, imports=names, seen=seen, refused=self._refused)
+        draft = self._file.with_name(f".{self._file.name}.{os.getpid()}")
+        with suppress(OSError, ValueError):
+            draft.write_text(kept.model_dump_json())
+            draft.replace(self._file)
