@@ -39,6 +39,8 @@ _THREAD_VARIABLES = {name for names in _THREAD_LIMITS.values() for name in names
 _LARGEST_SEED = 1 << 64  # NumPy takes 128 bits from the system where it is given none.
 _LIBC = ctypes.CDLL(None)
 
+APPLIED_VARIABLES: set[str] = set()
+"""In a pool's child, those that the loaded native libraries obey without being loaded anew."""
 _variables: dict[str, str] = {}
 """As the template has them."""
 _read_by_import: set[str] = set()
@@ -135,7 +137,8 @@ def _thread_limits(env: Mapping[str, str]) -> dict[str, int]:
 
 
 def limit_threads() -> None:
-    """To what the environment now says."""
+    """To what the environment now says, also in libraries that are preloaded and not imported."""
+    APPLIED_VARIABLES.update(_THREAD_VARIABLES)
     wanted, before = _thread_limits(os.environ), _thread_limits(procfs.variables_at_start())
     if wanted == before:
         return
