@@ -77,6 +77,8 @@ def _ignored(value: object) -> list[str]:
                 f"expected a pattern such as train.CACHE or 'thread *', not {shown(item)}; "
                 "put it in quotes if it is one"
             )
+        if item.lstrip().startswith("["):  # A list on the command line that is no valid YAML.
+            raise Mistake(f"{shown(item)} is not a list; quote each pattern that holds a bracket")
         return scalars.text(item).strip()
 
     if not isinstance(value, list | tuple | set | frozenset):

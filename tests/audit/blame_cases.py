@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import any_case
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
@@ -170,6 +171,14 @@ def raise_a_block_size(trial: Any) -> float:
 def raise_a_count(trial: Any) -> float:
     engine.step("_retry_count")
     return 0.0
+
+
+def is_clean(trial: Any) -> float:
+    return float(any_case.auditor().audit(60, will_reuse=False).clean)
+
+
+def holds_gpu(trial: Any) -> float:
+    return float(any_case.auditor().audit(60, will_reuse=False).holds_gpu)
 
 
 def fill_a_cache(trial: Any) -> float:

@@ -62,6 +62,16 @@ def test_leaks_are_named_under_fresh_among_a_librarys_own(fresh):
         assert words in trial.at(where).detail
 
 
+def test_hidden_leftovers_are_not_clean(fresh):
+    assert run(fresh, "only_read", "is_clean").value == 1.0
+    assert run(fresh, "track", "is_clean").value == 0.0
+
+
+def test_the_next_trial_waits_for_the_users_children_but_not_for_a_librarys_helper(fresh):
+    assert run(fresh, "track", "join_a_cluster", "holds_gpu").value == 0.0
+    assert run(fresh, "leave_a_pool", "holds_gpu").value == 1.0
+
+
 def test_a_pool_and_a_write_to_a_librarys_table_are_the_users(fresh):
     trial = run(fresh, "leave_a_pool", "set_a_font")
     assert trial.at("child process") and trial.at("blame_cases.POOLS")

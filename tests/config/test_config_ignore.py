@@ -41,6 +41,7 @@ def test_optimize_takes_it_too(value):
         (["a", 3], r"ignore\[1\]: expected a pattern"),
         ([["a"]], "not a list"),
         (" ", "is empty"),
+        (f"[a, {VARIABLE}]", "quote each pattern"),
     ],
 )
 def test_anything_else_is_refused(value, words):

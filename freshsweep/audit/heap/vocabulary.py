@@ -64,7 +64,7 @@ class Vocabulary:
             imports |= self._imports(steps)
             self._read(steps, scope, imports)
         for inner in code.co_consts:
-            if type(inner) is CodeType:
+            if type(inner) is CodeType and code.co_name != "<module>":  # The graph finds those.
                 self.learn(inner, scope, imports)
 
     def _imports(self, steps: list[dis.Instruction]) -> dict[object, Chain]:
