@@ -101,6 +101,7 @@ PLACES = frozenset(
         "inspect.modulesbyfile",
         "multiprocessing.process._children",
         "multiprocessing.resource_tracker._resource_tracker",
+        "posix.environ",  # The environment has a probe.
         "rich._console",
         "sklearn._config._threadlocal",  # Its settings have a probe.
         "sys.path_importer_cache",

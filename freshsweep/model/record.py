@@ -58,7 +58,7 @@ class Finding(Frozen):
         pairs = itertools.product(names, patterns)
         return any(fnmatchcase(name, pattern.replace("[", "[[]")) for name, pattern in pairs)
 
-    @model_serializer(mode="wrap")
+    @model_serializer(mode="wrap", return_type=dict)
     def _without_empty_library(self, serialize: SerializerFunctionWrapHandler) -> Any:
         fields = serialize(self)
         if self.library is None:

@@ -127,6 +127,8 @@ class Interpreter(SettingsProbe):
 
     def library(self, where: str, new: object, attribution: Attribution) -> str | None:
         module, _, setter = where.rpartition(".")
+        if module == "sklearn" and module not in attribution.dealings.libraries:
+            return module  # Another library has imported it, and `set_config` is a common name.
         return attribution.unwitnessed(
             attribution.names((setter, f"{module}.enable", f"{module}.start", *self.spellings))
         )
