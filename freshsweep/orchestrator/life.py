@@ -36,7 +36,7 @@ class TrialLife:
         self.usage = Usage()
         self._run, self._plan, self._goal = run, plan, goal
         self._pool, self._table, self._supervisors = pool, table, supervisors
-        self._ledger = Ledger(run.study, run.mirror)
+        self._ledger = Ledger(run.study, run.mirror, plan.settings.ignore)
         self._opinions = SecondOpinions()
         self._ranks_a_part = plan.ranks or 1
         self._objective_has_started = False

@@ -59,3 +59,21 @@ def test_an_audited_sweep_says_once_why_and_its_summary_has_only_the_users_findi
     for record in project.records("sweeps/leaky"):
         assert record["findings"][-1]["library"] == "helper"
         assert record["worker"]["trials_before"] == 0
+
+
+def test_what_is_ignored_is_not_recorded_and_still_costs_the_worker(project):
+    project.write(
+        "sweep.py",
+        """
+        import json, optuna, freshsweep, train
+        from freshsweep.storage.format import records
+
+        study = optuna.create_study()
+        ignore = ["train.*", 'os.environ["MODE"]', "helper"]
+        freshsweep.optimize(study, train.leaky, 2, isolation="audited", ignore=ignore)
+        print(json.dumps([[len(r.findings), r.worker.trials_before] for r in records(study)]))
+        """,
+    )
+    done = project.python("sweep.py")
+    assert json.loads(done.stdout) == [[0, 0], [0, 0]], done.stderr
+    assert "KEPT" not in done.stderr

@@ -28,11 +28,19 @@ def disown_exit_handlers() -> None:
 def run_exit_handlers() -> None:
     if len(threading.enumerate()) > 1:
         _without_hanging(_finish_threads)
+    _kill_compile_workers()
     atexit._run_exitfuncs()
     # multiprocessing's own handler is the template's. This part removes semaphores and folders.
     _without_hanging(multiprocessing.util._run_finalizers)  # type: ignore[attr-defined]
     logging.shutdown()
     flush_files()
+
+
+def _kill_compile_workers() -> None:
+    """Inductor's handler would wait seconds for a pool that is still importing torch."""
+    for pool in getattr(sys.modules.get("torch._inductor.async_compile"), "_pool_set", ()):
+        with suppress(AttributeError):
+            pool.process.kill()
 
 
 def _without_hanging(step: Callable[[], object]) -> None:

@@ -1,25 +1,19 @@
 """What the user's import did that forked workers would share, or could not use."""
 
-import ctypes
 import fcntl
 import os
 import stat
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from freshsweep.model.record import Finding
-from freshsweep.system import procfs
+from freshsweep.system import processes, procfs
 from freshsweep.system.processes import children
 from freshsweep.workers.forked.culprits import Culprit, Culprits
 
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
-_FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
-_OMP_PAUSE_HARD = 2
 _UNNAMED = "a descriptor for events"
 
 
@@ -79,9 +73,9 @@ class ImportWatch:
                 opening = next((one for one in _descriptors().items() if one[1] == name), None)
                 add(opening, name, what, is_exclusive=is_file)
         if not on_gpu:  # CUDA has threads and descriptors of its own.
-            _stop_native_pools()
+            lost = processes.threads_lost_in_a_fork()
             for task, name in _threads().items():
-                if task not in self._threads and name not in _FORK_SAFE_THREADS:
+                if task in lost and task not in self._threads:
                     what = f'starts a thread ("{name}"), which a fork leaves behind'
                     add(task, f"thread {name}", what)
         for child in children(os.getpid())[:1]:
@@ -162,14 +156,3 @@ def _shared_mappings() -> dict[str, str]:
 def _threads() -> dict[int, str]:
     named = {thread.native_id: thread.name for thread in threading.enumerate()}
     return {task: named.get(task) or name for task, name in procfs.threads().items()}
-
-
-def _stop_native_pools() -> None:
-    """A child hangs on an OpenMP pool that its parent used. OpenBLAS stops its own at a fork."""
-    mapped = {region.name for region in procfs.mapped_regions()}
-    for library in {name for name in mapped if Path(name).name.startswith(_OPENMP_RUNTIMES)}:
-        with suppress(OSError, AttributeError):
-            ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
-    if (pid := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(pid, 0)

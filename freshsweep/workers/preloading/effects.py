@@ -32,20 +32,23 @@ def _nothing() -> None:
 
 
 @dataclass(eq=False, slots=True)
-class Edited:
-    edit: Edit
+class Edits:
+    """An edit may be in several modules' scripts, so the shelf does each of them once."""
 
-    def redo(self) -> Undo:
-        edit, current = self.edit, self.edit.get()
-        if edit.is_of_members:
-            edit.put(merged(current, edit.old, edit.new))
-        elif same(current, edit.old):
-            edit.put(edit.new)
-        elif edit.is_private or same(current, edit.new):
-            return _nothing
-        else:
-            raise Differs(".".join((edit.site.package, *edit.site.names, str(edit.key)[:60])))
-        return partial(edit.put, current)
+    edits: list[Edit]
+
+
+def redo_edit(edit: Edit) -> Undo:
+    current = edit.get()
+    if edit.is_of_members:
+        edit.put(merged(current, edit.old, edit.new))
+    elif same(current, edit.old):
+        edit.put(edit.new)
+    elif edit.is_private or same(current, edit.new):
+        return _nothing
+    else:
+        raise Differs(edit.place)
+    return partial(edit.put, current)
 
 
 def set_filters(filters: list[Any]) -> None:

@@ -20,7 +20,7 @@ from freshsweep.audit.names import is_a, module_of
 
 _DEPTH = 3  # Steps below a module or a class.
 _MOST_ITEMS = 20_000  # Of a dict. A list or a set is compared member by member, and may have less.
-_MOST_MEMBERS = 500
+_MOST_MEMBERS = 100
 _PATCHED_IN_PLACE = ("torch.nn.", "torch.optim.")
 _SCALARS = frozenset(map(id, readers.SCALARS))
 _NOT_OURS_TO_UNDO = frozenset(
@@ -30,7 +30,7 @@ _NOT_OURS_TO_UNDO = frozenset(
 _DESCRIPTIONS = frozenset({"_frozen_importlib_external", "dataclasses", "inspect", "typing"})
 """Their instances are many, and are not changed once they are made."""
 _WARNINGS = frozenset({"warnings", "_warnings", "_py_warnings"})
-_UNREAD = _WARNINGS | {"logging", "sys"}
+_UNREAD = _WARNINGS | {"inspect", "logging", "sys"}
 """What an import finds there decides at most what it prints, or is compared in another way."""
 _UNFOLLOWED = first_use.KEPT_BY_PYTHON | {"__dict__", "__spec__", "__loader__", "__annotations__"}
 
@@ -48,6 +48,9 @@ class Site:
     is_private: bool
     """A cache or the like: no import's result depends on what it finds there."""
     before: Any = None
+    maker: Any = None
+    since: int = 0
+    """These two are the journal's `maker` and `clock` when the object was first seen."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -70,6 +73,17 @@ class Edit:
             return self.site.is_private
         is_made = self.old is None and not (type(self.new) in readers.VALUES or callable(self.new))
         return first_use.is_cache(self.key) or (is_made and self.key.startswith("_"))
+
+    @property
+    def is_idle(self) -> bool:
+        if is_a(self.site.obj, set) and self.is_of_members:
+            return set(map(id, self.old)) == set(map(id, self.new))
+        return same(self.old, self.new)
+
+    @property
+    def place(self) -> str:
+        key = [str(self.key)] if self.site.reader.named else []
+        return ".".join((self.site.package, *self.site.names, *key))
 
     def get(self) -> Any:
         obj, reader = self.site.obj, self.site.reader
@@ -143,8 +157,10 @@ class Journal:
     """Holds every object that it watches, so that no address is ever reused."""
 
     def __init__(self) -> None:
+        self.maker: Any = None
+        self.clock = 0
         self._sites: list[Site] = []
-        self._watch = raw.Watch()
+        self._near, self._far = raw.Watch(), raw.Watch()
         self._queue: deque[Site] = deque()
         self._readers: dict[int, tuple[type, tuple[Reader, ...]]] = {}
         self._variables: dict[int, Site] = {}
@@ -166,26 +182,30 @@ class Journal:
                     self._visit(site, key, value)
 
     def take(self) -> list[Edit]:
-        """What has changed since the last call."""
+        """What has changed since it was last looked at."""
+        return self.take_near() + self._take(self._far)
+
+    def take_near(self) -> list[Edit]:
+        """Only in modules, in torch's classes, and in whatever has changed before."""
         context, earlier = copy_context(), self._context
         self._context = context
         moved = (v for v in {*context, *earlier} if context.get(v) is not earlier.get(v))
         variables = [self._variables[id(v)] for v in moved if id(v) in self._variables]
-        edits = [edit for site in variables for edit in _edits(site)]
-        for index in sorted(self._watch.take()):
-            site = self._sites[index]
+        return [edit for site in variables for edit in _edits(site)] + self._take(self._near)
+
+    def _take(self, watch: raw.Watch) -> list[Edit]:
+        edits = []
+        for site in [self._sites[index] for index in sorted(watch.take())]:
             edits += _edits(site)
-            self._watch.add(len(self._sites), site.reader, site.obj)
-            self._sites.append(site)
+            self._watch(site, self._near)
         return edits
 
     def narrow(self, is_wanted: Callable[[Site], object]) -> None:
-        """From now on, watches only these."""
+        """From now on, watches only these. Call `take` first."""
         sites = list(filter(is_wanted, dict.fromkeys(self._sites)))
-        self._sites, self._watch = [], raw.Watch()
+        self._sites, self._near, self._far = [], raw.Watch(), raw.Watch()
         for site in sites:
-            self._arm(site)
-        self._queue.clear()
+            self._watch(site, self._near)
 
     def follow(self, edits: list[Edit]) -> None:
         """Starts to watch what the edits brought."""
@@ -218,6 +238,8 @@ class Journal:
         if named and (key in _UNFOLLOWED or first_use.is_cache(key)):
             return
         names = (*parent.names, key) if named else parent.names
+        if is_a(parent.obj, type):
+            names = (parent.obj.__name__, *names)
         if is_a(value, type):
             self._add_class(value)
             return
@@ -257,10 +279,16 @@ class Journal:
         if package not in _NOT_OURS_TO_UNDO:
             self._arm(Site(cls, readers.NAMESPACE, package, (), _DEPTH, _is_private(module)))
 
-    def _arm(self, site: Site) -> Site:
-        site.before = site.reader.read(site.obj)
-        self._watch.add(len(self._sites), site.reader, site.obj)
+    def _watch(self, site: Site, watch: raw.Watch) -> None:
+        watch.add(len(self._sites), site.reader, site.obj)
         self._sites.append(site)
+
+    def _arm(self, site: Site) -> Site:
+        site.before, site.maker, site.since = site.reader.read(site.obj), self.maker, self.clock
+        is_of_torch = site.package == "torch" and not site.is_private
+        is_near = site.obj is sys.modules or is_a(site.obj, ModuleType)
+        is_near |= is_of_torch and site.reader in (readers.NAMESPACE, readers.FUNCTION)
+        self._watch(site, self._near if is_near else self._far)
         if site.depth:
             self._queue.append(site)
         return site
@@ -281,6 +309,10 @@ def _edits(site: Site) -> list[Edit]:
     site.before = now
     if isinstance(site.reader, readers.Members):
         return [] if identical(before, now) else [Edit(site, None, before, now)]
+    if site.obj is sys.modules:  # It is long, and changes in every import.
+        added = {name: now[name] for name in now.keys() - before.keys()}
+        if before | added == now:
+            return [Edit(site, name, ABSENT, module) for name, module in added.items()]
     get = before.get
     edits = [Edit(site, k, get(k, ABSENT), v) for k, v in now.items() if get(k, ABSENT) is not v]
     if len(before) + sum(edit.old is ABSENT for edit in edits) != len(now):

@@ -59,8 +59,8 @@ def _record(order: Preload, hook: LateImports) -> tuple[Preloaded, Recorder]:
     if not reasons and (hazard := recorder.vetting.new_hazard()):
         return Preloaded((), {"a library": hazard}), recorder
     if not reasons:
-        recorder.link_readers()
-        recorder.undo()
+        recorder.link()
+        recorder.log.undo()
         _imitate(own, variables)
         effects.set_filters(filters)
     return Preloaded(_shareable(causes), reasons), recorder

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from freshsweep.audit.heap.readers import ABSENT
 from freshsweep.audit.names import is_a
-from freshsweep.workers.preloading.effects import Effect
+from freshsweep.workers.preloading.effects import Edits, Effect
 from freshsweep.workers.preloading.journal import Edit, Site
 
 
@@ -27,13 +27,11 @@ class RecordedImport:
     """In the order of their starts."""
     importer: RecordedImport | None
     path: list[str]
-    script: list[Effect | RecordedImport] = field(default_factory=list)
+    script: list[Effect | Edits | RecordedImport] = field(default_factory=list)
     """What it did and what it imported, in order."""
     needs: set[RecordedImport] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)
     """The top-level names that it tried to import."""
-    ended: int = 0
-    """How many edits had been recorded by then."""
     failed: bool = False
     refusal: str | None = None
     is_repeatable: bool = True
@@ -48,6 +46,8 @@ class RecordedImport:
     """Unless it listed the variables, it can have read only those that these files name."""
     edits_seen: list[tuple[Edit, bool]] = field(default_factory=list)
     """Other modules' edits that it may have read, and whether each had been made by then."""
+    partners: dict[RecordedImport, Edit] = field(default_factory=dict)
+    """Those that may have made one of its edits instead."""
 
     def may_read(self, variable: str) -> bool:
         """Other than by name through `os.environ`, which is in its script."""
@@ -114,7 +114,7 @@ class Mentions:
 
     def readers(self, edit: Edit) -> int:
         """Those that reach the edit's package, and hold every name on the way to it."""
-        if edit.is_private or _is_an_import(edit):
+        if edit.is_private or _is_an_import(edit) or is_cosmetic(edit) or edit.is_idle:
             return 0
         site, key = edit.site, edit.key
         names = []
@@ -130,6 +130,11 @@ class Mentions:
             names.append(site.obj.__name__)
         return self.reaching(site, names)
 
+    def naming(self, edit: Edit) -> int:
+        """Those that hold the name of the attribute that the edit changes, or lies under."""
+        name = edit.site.names[-1] if edit.site.names else edit.key
+        return self._names.get(name, 0) if type(name) is str else 0
+
     def reaching(self, site: Site, names: Iterable[str] = ()) -> int:
         mask = 0 if site.is_private else self._packages.get(site.package, 0)
         for name in (*site.names, *names):
@@ -137,11 +142,19 @@ class Mentions:
         return mask
 
 
+def is_cosmetic(edit: Edit) -> bool:
+    """What only describes an object, or a library's wrapper around a method of its own."""
+    if type(new := edit.new) is FunctionType and is_a(edit.site.obj, type):
+        home = str(new.__globals__.get("__name__")).partition(".")[0]
+        return home == edit.site.package and "<locals>" in new.__code__.co_qualname
+    return type(edit.key) is str and edit.key in ("__doc__", "__module__")
+
+
 def _is_an_import(edit: Edit) -> bool:
     """Whether a package has gained a submodule, or a name that it loads on first use."""
     package, new = edit.site.obj, edit.new
     if package is sys.modules:
-        return bool(edit.key == "__main__")
+        return edit.key == "__main__" or (is_a(edit.old, ModuleType) and is_a(new, ModuleType))
     if edit.old is not ABSENT or not is_a(package, ModuleType):
         return edit.old is ABSENT and is_a(new, ModuleType)
     is_lazy = type(package) is not ModuleType

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import CodeType, FunctionType, ModuleType
@@ -15,11 +16,11 @@ from freshsweep.audit.names import is_a, module_of
 from freshsweep.system import processes, procfs, user_code
 from freshsweep.workers.forked.hazards import things
 from freshsweep.workers.preloading import effects
-from freshsweep.workers.preloading.journal import Edit, Journal, identical
+from freshsweep.workers.preloading.edit_log import EditLog
+from freshsweep.workers.preloading.journal import identical
 from freshsweep.workers.preloading.recorded import (
     Mentions,
     RecordedImport,
-    numbers_in,
     reads_argv,
 )
 from freshsweep.workers.preloading.taps import Taps
@@ -48,15 +49,16 @@ class Recorder:
         """Who put each name into `sys.modules`."""
         self._taps = taps
         self._running: list[tuple[RecordedImport, Any]] = []
-        self._edits: list[tuple[Edit, RecordedImport]] = []
+        self._provided: defaultdict[RecordedImport, list[str]] = defaultdict(list)
         self._writers: set[RecordedImport] = set()
         self._binaries = _mapped_files()
         self._filters = list(warnings.filters)
-        self.journal = Journal()
+        self._things = things()
+        self.log = EditLog()
 
     def skip(self) -> None:
         """What has changed since the last import is no import's doing."""
-        self.journal.take()
+        self.log.journal.take()
         self.vetting.objection()
         self._filters = list(warnings.filters)
 
@@ -70,7 +72,6 @@ class Recorder:
         self.modules.append(module)
         self._running.append((module, _lsprof.Profiler()))
         self.asked_for(spec.name)
-        resources = things()
         self._resume()
         try:
             loaded = run(spec)
@@ -82,29 +83,17 @@ class Recorder:
             module.failed = True
             raise
         finally:
-            self._pause()
-            self._finish(spec, resources)
+            self._pause(is_last=importer is None)
+            self._finish(spec)
             if importer:
                 self._need(module)
                 self._resume()
 
-    def undo(self) -> None:
-        for edit, _ in reversed(self._edits):
-            edit.put(edit.old)
-
-    def link_readers(self) -> None:
-        """Tells each module of the others' edits that its code could have read."""
+    def link(self) -> None:
+        """Once all is imported, and before it is undone."""
         files = ((user_code.module_file(sys.modules[name]), name) for name in list(sys.modules))
         self.mentions.index({file: name.partition(".")[0] for file, name in files if file})
-        adders: dict[object, int] = {}
-        for edit, owner in self._edits:
-            adders[edit.site] = adders.get(edit.site, 0) | 1 << owner.number
-        for position, (edit, owner) in enumerate(self._edits):
-            # To add to a list is not to read it.
-            others = ~(adders[edit.site] if edit.is_of_members else 1 << owner.number)
-            for number in numbers_in(self.mentions.readers(edit) & others):
-                reader = self.modules[number]
-                reader.edits_seen.append((edit, position < reader.ended))
+        self.log.link(self.modules, self.mentions)
 
     # What the taps tell.
 
@@ -137,38 +126,31 @@ class Recorder:
         self._taps.listener = self
         self._running[-1][1].enable()
 
-    def _pause(self) -> None:
+    def _pause(self, *, is_last: bool = False) -> None:
         module, profiler = self._running[-1]
         profiler.disable()
         self._taps.listener = None
-        if module.name == _NUMBERS_HYPERLINKS and self.vetting.excuse_one_word():
-            module.script.append(effects.WordDrawn())
-        objection = self.vetting.objection()
-        module.refusal = module.refusal or objection
-        edits = self.journal.take()
-        self.journal.follow(edits)
-        for edit in edits:
-            self._edits.append((edit, module))
-            module.script.append(effects.Edited(edit))
+        for edit in self.log.close_stretch(module, is_last=is_last):
             if edit.site.obj is sys.modules and edit.new is readers.ABSENT:
                 self.providers.pop(edit.key, None)
             elif edit.site.obj is sys.modules:
                 self.providers[edit.key] = module
+                self._provided[module].append(edit.key)
             elif edit.site.reader is readers.FUNCTION:
                 module.refusal = f"changes torch's {'.'.join(edit.site.names)} in place"
         if not identical(filters := list(warnings.filters), self._filters):
             module.script.append(effects.Filtered(self._filters, filters))
             self._filters = filters
 
-    def _finish(self, spec: ModuleSpec, resources: set[object]) -> None:
+    def _finish(self, spec: ModuleSpec) -> None:
         module, profiler = self._running[-1]
-        own = [sys.modules[name] for name in _names_provided(module) if name in sys.modules]
+        own = [sys.modules[name] for name in self._provided[module] if name in sys.modules]
         for name in {_home(value) for one in own for value in _globals(one)}:
             if provider := self.providers.get(name):  # A lazy package hands it out unasked.
                 self._need(provider)
         self._running.pop()
-        self.journal.add_modules(own)
-        module.ended = len(self._edits)
+        self.log.journal.maker = module
+        self.log.journal.add_modules(own)
         called = [entry.code for entry in profiler.getstats()]
         codes = [
             c for c in called if type(c) is CodeType and not c.co_filename.startswith(_OWN_CODE)
@@ -177,9 +159,16 @@ class Recorder:
         if any(map(reads_argv, codes)):
             module.argv = sys.argv[:]
         self._judge_calls(module, "\n".join(call for call in called if type(call) is str), spec)
-        if things() - resources:
-            hazard = self.vetting.new_hazard()
-            module.refusal = module.refusal or hazard
+        self._vet(module, spec)
+
+    def _vet(self, module: RecordedImport, spec: ModuleSpec) -> None:
+        """What its importer did just before counts too. To refuse either is to refuse that one."""
+        if module.name == _NUMBERS_HYPERLINKS and self.vetting.excuse_one_word():
+            module.script.append(effects.WordDrawn())
+        had, self._things = self._things, things()
+        objection = self.vetting.objection()
+        hazard = self.vetting.new_hazard() if self._things - had else None
+        module.refusal = module.refusal or objection or hazard
         if user_code.is_user_file(spec.origin or ""):
             module.refusal = "is your own code"
 
@@ -206,11 +195,6 @@ class Recorder:
 
 def _mapped_files() -> set[str]:
     return {region.name for region in procfs.mapped_regions() if "x" in region.permissions}
-
-
-def _names_provided(module: RecordedImport) -> list[str]:
-    edits = (effect.edit for effect in module.script if isinstance(effect, effects.Edited))
-    return [edit.key for edit in edits if edit.site.obj is sys.modules]
 
 
 def _globals(module: object) -> list[object]:
