@@ -39,6 +39,15 @@ def _failure_of(probe: str, doubts: Doubts) -> AbstractContextManager[None]:
     return doubts.on_failure(f"The audit is incomplete, because its probe {probe} failed")
 
 
+def import_probes(doubts: Doubts) -> list[Any]:
+    classes = []
+    for module, names in _PROBES.items():
+        for name in names:
+            with _failure_of(name, doubts):
+                classes.append(pkgutil.resolve_name(f"{__package__}.probes.{module}:{name}"))
+    return classes
+
+
 class Auditor:
     """Takes the baseline when it is made. A process has only one."""
 
@@ -54,12 +63,7 @@ class Auditor:
         # A finder would see the loading of a module begin, but not end.
         machinery: Any = sys.modules["_frozen_importlib"]
         self._load, machinery._load_unlocked = machinery._load_unlocked, self._load_watched
-        classes = []  # All are imported first: no import must follow the baseline of objects.
-        for module, names in _PROBES.items():
-            for name in names:
-                with _failure_of(name, self._doubts):
-                    classes.append(pkgutil.resolve_name(f"{__package__}.probes.{module}:{name}"))
-        for cls in classes:
+        for cls in import_probes(self._doubts):  # No import must follow the baseline of objects.
             with _failure_of(cls.__name__, self._doubts):
                 if cls.__name__ in _PROBES["objects"]:
                     self._objects = probe = cls(objective, attribution, effort)

@@ -35,6 +35,8 @@ class Effort(Enum):
     """Enough to name leaks: large data is sampled, and a trial's own imports are not walked."""
     GLANCE = auto()
     """For a baseline that serves a single trial: of libraries, only their globals."""
+    OWN = auto()
+    """Where even that would hold trials up: of libraries, only what the user's code names."""
 
 
 @dataclass

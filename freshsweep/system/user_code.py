@@ -44,10 +44,13 @@ def _installed_in(folder: str) -> frozenset[str]:
 
 def is_user_file(path: str | os.PathLike[str]) -> bool:
     """Whether the file is outside the standard library, installed packages and freshsweep."""
+    return _is_user_path(os.fspath(path)) and os.path.isfile(path)
+
+
+@functools.cache
+def _is_user_path(path: str) -> bool:
     folder, name = os.path.split(path)
-    if not (os.path.isabs(folder) and _is_user_folder(folder)):
-        return False
-    return name not in _installed_in(folder) and os.path.isfile(path)
+    return os.path.isabs(folder) and _is_user_folder(folder) and name not in _installed_in(folder)
 
 
 def module_file(module: object) -> str | None:

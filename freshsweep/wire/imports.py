@@ -51,6 +51,8 @@ class Preload:
     imports: tuple[LateImport, ...]
     refused: dict[str, str]
     """Modules that must be left to the trials, and why."""
+    variables: frozenset[str]
+    """Those that some process of a trial has set before an import."""
 
 
 @dataclass(frozen=True)

@@ -280,6 +280,8 @@ class Warm:
     cudnn: bool
     cuda: bool = True
     load: bool = False
+    hurried: bool = False
+    """Spares are short of cores, so the audit gets its cheapest baseline."""
 
 
 # Supervisor to driver.

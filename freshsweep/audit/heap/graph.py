@@ -77,7 +77,7 @@ class Graph:
                 own = namespace(module).get("__name__")
                 name = own if type(own) is str and sys.modules.get(own) is module else name
                 self.add_root(module, name, USER if self.owners.has(name) else LIBRARY_DEPTH)
-        if self.effort is Effort.GLANCE:
+        if self.effort in (Effort.GLANCE, Effort.OWN):
             self._library_queue.clear()
         for _ in range(len(self._library_queue)):
             place = self._library_queue.popleft()

@@ -54,11 +54,14 @@ class Objects(Probe):
         self._graph = graph = Graph(self.owners, effort)
         with _undisturbed():
             graph.add_root(logging.root.manager.loggerDict, "logging.root.manager.loggerDict", 1)
-            graph.add_modules(sys.modules.copy())
+            modules = sys.modules.copy()
+            if effort is Effort.OWN:
+                modules = {name: modules[name] for name in filter(self.owners.has, modules)}
+            graph.add_modules(modules)
             graph.add_objective(objective)
             graph.walk()
             self._read_dealings()
-            if effort is Effort.GLANCE:
+            if effort in (Effort.GLANCE, Effort.OWN):
                 self._include_pythons_own()
             self._old = survivors.OldObjects()
         self._handlers = survivors.exit_handlers()

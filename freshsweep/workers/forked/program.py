@@ -60,11 +60,10 @@ class Program:
             sys.argv[:] = [plan.objective.rpartition(":")[0]]
             return cls(study, importing.load(plan.objective, plan.root), [])
 
-    def take_baseline(self, plan: Plan, *, in_template: bool) -> None:
+    def take_baseline(self, plan: Plan, effort: Effort) -> None:
+        """`effort` holds where the worker exits after its trial."""
         if plan.checking or (plan.settings.isolation == "audited" and not plan.ranks):
             effort = Effort.VOUCH
-        else:
-            effort = Effort.NAME if in_template else Effort.GLANCE
         if self.objective is not None:
             self.auditor = Auditor(self.objective, effort)
 

@@ -13,8 +13,11 @@ from typing import NoReturn
 
 import torch
 
+from freshsweep.audit.auditor import import_probes
+from freshsweep.audit.probe import Effort
 from freshsweep.errors import Refused
 from freshsweep.system import processes, user_code
+from freshsweep.system.doubts import Doubts
 from freshsweep.trials import outcomes
 from freshsweep.trials.command.script import Script
 from freshsweep.wire.channel import Channel
@@ -59,7 +62,9 @@ def main(descriptor: int) -> None:
     exiting.flush_files()
     found = watch.hazards() if program else []
     if program and not found:
-        program.take_baseline(plan, in_template=True)
+        program.take_baseline(plan, Effort.NAME)
+    elif not program:
+        import_probes(Doubts())  # So that no worker has to. It meets the same failures.
     imported = Imported(
         user_code.digests(_user_files(plan)),
         hazards.findings(found),

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import torch
 
+from freshsweep.audit.probe import Effort
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
@@ -85,7 +86,7 @@ class WorkerProcess:
     def _warm(self, order: Warm) -> None:
         if order.load:
             try:
-                self._load(is_ahead=True)
+                self._load(Effort.OWN if order.hurried else Effort.GLANCE, is_ahead=True)
             except BaseException:  # Perhaps only because a trial runs. The next worker will see.
                 self._channel.send(Loaded(may_be_ahead=False))
                 raise
@@ -122,16 +123,16 @@ class WorkerProcess:
     def _loaded(self) -> Program | None:
         if self._program is None:
             try:
-                self._load(is_ahead=False)
+                self._load(Effort.GLANCE, is_ahead=False)
             except BaseException as error:
                 result = self._failed(error)
                 self._channel.send(dataclasses.replace(result, in_import=True))
         return self._program
 
-    def _load(self, *, is_ahead: bool) -> None:
+    def _load(self, effort: Effort, *, is_ahead: bool) -> None:
         cost = ImportCost(self._plan, is_ahead=is_ahead)
         program = Program.load(self._plan)
-        program.take_baseline(self._plan, in_template=False)
+        program.take_baseline(self._plan, effort)
         loaded = cost.measure()
         self._program, self._import_s = program, loaded.seconds
         self._channel.send(loaded)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import os
 import sys
 import warnings
@@ -27,6 +28,8 @@ def learn(order: Preload, hook: LateImports) -> tuple[Preloaded, dict[int, int]]
     for name, reason in answer.reasons.items():
         print(f"freshsweep: {name} is not preloaded, because it {reason}.", file=sys.stderr)
     if not answer.reasons:
+        for module, name in itertools.product(recorder.modules, order.variables):
+            module.may_read(name)  # It searches files, and remembers the answer for every worker.
         recorder.skip()
         hook.shelf = Shelf(recorder)
     gc.freeze()

@@ -13,15 +13,17 @@ _LEAST_S = 0.1
 _LEAST_SHARE = 0.01  # Of a trial's time.
 _PAYBACK_TRIALS = 50
 _MOST_SETBACKS = 12
+_MOST_VARIABLES = 32
 
 
 class Remembered(Frozen):
-    """For the next run. It holds no variable and no argument, which could be a password."""
+    """For the next run. It holds no variable's value and no argument, which could be a password."""
 
     code: dict[str, str | None]
     imports: list[tuple[str, tuple[str, ...]]]
     seen: set[str]
     refused: dict[str, str]
+    variables: set[str]
 
 
 class Lessons:
@@ -31,6 +33,7 @@ class Lessons:
         self._imports: list[LateImport] = []
         self._seen: set[str] = set()
         self._refused: dict[str, str] = {}
+        self._variables: set[str] = set()
         self._noticed: dict[str, Noticed] = {}
         self._is_due = self._is_hearsay = False
         self._cost_s = 0.0
@@ -44,12 +47,15 @@ class Lessons:
             if kept.code == code and kept.imports:
                 self._imports = [LateImport(name, path) for name, path in kept.imports]
                 self._seen, self._refused = set(kept.seen), dict(kept.refused)
+                self._variables |= kept.variables
                 self._is_due = self._is_hearsay = True
         unseen = {name: one for name, one in self._noticed.items() if name not in self._seen}
         self._noticed = {} if import_is_shared else unseen
         self.review(0.0)
 
     def notice(self, news: Noticed) -> None:
+        if len(self._variables) < _MOST_VARIABLES:
+            self._variables |= news.late.variables.keys()
         if news.late.name not in self._seen:
             self._noticed.setdefault(news.late.name, news)
 
@@ -66,7 +72,8 @@ class Lessons:
         """For a new template, if one is due."""
         is_due, self._is_due = self._is_due, False
         if is_due and self._imports and self._setbacks < _MOST_SETBACKS:
-            return Preload(template, tuple(self._imports), dict(self._refused))
+            imports, variables = tuple(self._imports), frozenset(self._variables)
+            return Preload(template, imports, dict(self._refused), variables)
         return None
 
     def hear(self, order: Preload, answer: Preloaded, seconds: float) -> None:
@@ -93,7 +100,13 @@ class Lessons:
     def _remember(self, imports: list[LateImport]) -> None:
         names = [(late.name, late.path) for late in imports]
         seen = self._seen if len(imports) == len(self._imports) else {name for name, _ in names}
-        kept = Remembered(code=self._code, imports=names, seen=seen, refused=self._refused)
+        kept = Remembered(
+            code=self._code,
+            imports=names,
+            seen=seen,
+            refused=self._refused,
+            variables=self._variables,
+        )
         draft = self._file.with_name(f".{self._file.name}.{os.getpid()}")
         with suppress(OSError, ValueError):
             draft.write_text(kept.model_dump_json())

@@ -63,7 +63,9 @@ class Spares:
         warming_s = _WARMING_S[result.cuda.cudnn] if cuda else 0.0
         if count := self._importing(width, room, trial_s, warming_s):
             cuda = cuda and self._fitting(width, room, _SPARE_BYTES) >= count
-            return count, Warm(result.cuda.cudnn, cuda=cuda, load=True)
+            cpu_s = self._loaded.cpu_s if self._loaded else 0.0
+            hurried = width * cpu_s > trial_s * room.cpus / 2
+            return count, Warm(result.cuda.cudnn, cuda=cuda, load=True, hurried=hurried)
         count = min(math.ceil(width * warming_s / trial_s), _MOST_WARM * math.ceil(width / 4))
         # The user's import may configure CUDA, or start it.
         if self._loaded or not 0 < count <= self._fitting(width, room, _SPARE_BYTES):
