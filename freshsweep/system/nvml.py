@@ -46,6 +46,12 @@ def all_cards() -> list[Card]:
     return cards
 
 
+def cards_are_alike() -> bool:
+    with suppress(pynvml.NVMLError):
+        return len({pynvml.nvmlDeviceGetName(card.handle) for card in all_cards()}) == 1
+    return False
+
+
 def card_by_uuid(uuid: str) -> Card | None:
     """CUDA and NVML number the cards differently; only the UUID names the same one in both."""
     wanted = uuid.removeprefix("GPU-")

@@ -28,6 +28,7 @@ class Ran:
     result: Result
     log: str
     trials_before: int
+    void: bool = False
 
     @property
     def lines(self):
@@ -50,6 +51,7 @@ class Bench:
         gpus = tuple(nvml.visible_devices()[:1]) if gpu else ()
         self.supervisor = Supervisor(Launch(plan, env | variables, "here", gpus))
         self._heard = {}
+        self.voids = 0
 
     def __enter__(self):
         return self
@@ -81,7 +83,11 @@ class Bench:
         until(lambda: (Ended, key) in self._heard or has_ended())
         log = TrialFiles(self.folder, key[0]).log.read_text(errors="replace")
         worker = self._heard[Assigned, key].worker
-        return Ran(self._heard[Ended, key].result, log, worker.trials_before)
+        ended = self._heard[Ended, key]
+        return Ran(ended.result, log, worker.trials_before, ended.void)
 
     def run(self, code="", seed=0, **params):
-        return self.finish(self.start(code, seed, **params))
+        """Like the driver, it repeats an attempt that does not count."""
+        while (ran := self.finish(self.start(code, seed, **params))).void:
+            self.voids += 1
+        return ran

@@ -39,6 +39,8 @@ class Dealings:
         """Of the names by which it reaches what is not its own, but for getters."""
         self.dotted: set[str] = set()
         """Those names, as in `os.open`."""
+        self.homes: set[str] = set()
+        """The modules that it names, and those that define what it names."""
         self.written = Reach()
         """What it changes itself, as with `sys.path.append` or `plt.rcParams[key] = value`."""
         self.set_directly, self.set_further = Reach(), Reach()
@@ -89,6 +91,7 @@ class Dealings:
 
     def _note(self, mention: Mention, found: list[Any]) -> None:
         names = mention.names
+        self.homes.update(map(home_of, found))
         if words(names[-1])[:1] not in _GETTERS:
             self.words.update(word for name in names for word in words(name))
         for obj, name in zip(found, names[1:], strict=False):

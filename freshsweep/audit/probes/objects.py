@@ -56,7 +56,8 @@ class Objects(Probe):
             graph.add_root(logging.root.manager.loggerDict, "logging.root.manager.loggerDict", 1)
             modules = sys.modules.copy()
             if effort is Effort.OWN:
-                modules = {name: modules[name] for name in filter(self.owners.has, modules)}
+                names = ("builtins", *filter(self.owners.has, modules))
+                modules = {name: modules[name] for name in names}
             graph.add_modules(modules)
             graph.add_objective(objective)
             graph.walk()
@@ -72,6 +73,9 @@ class Objects(Probe):
 
     def _read_dealings(self) -> None:
         self._dealings.refresh()
+        if self._graph.effort is Effort.OWN:
+            homes = sorted(self._dealings.homes)
+            self._graph.add_modules({home: sys.modules.get(home) for home in homes})
         for reach in self._dealings.reaches() if self._graph.effort is not Effort.VOUCH else ():
             self._graph.close_look.include(reach)
 

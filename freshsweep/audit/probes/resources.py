@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
+import torch
 import torch.distributed as dist
 
 from freshsweep.audit import first_use
@@ -16,7 +17,7 @@ from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.names import code_name
 from freshsweep.audit.probe import Audit, Probe, SettingsProbe
 from freshsweep.model.record import Finding
-from freshsweep.system import processes
+from freshsweep.system import nvml, processes
 
 _GRACE_S = 0.05  # For a thread that has been told to stop, such as a closed queue's feeder.
 GPU_FILES = "/dev/nvidia"
@@ -71,7 +72,12 @@ def _children() -> list[int]:
 def _may_use_a_gpu(child: int) -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return False
-    for pid in (child, *processes.descendants(child)):
+    family = (child, *processes.descendants(child))
+    if torch.cuda.is_initialized():
+        listed = {pid for card in nvml.all_cards() for pid in card.processes()}
+        if os.getpid() in listed:  # In a container it may know none of our pids.
+            return not listed.isdisjoint(family)
+    for pid in family:
         try:
             if any(
                 region.path.startswith(GPU_FILES) for region in psutil.Process(pid).memory_maps()
@@ -90,6 +96,12 @@ def resource_tracker(attribute: str) -> object:
     return module and getattr(module._resource_tracker, attribute, None)
 
 
+def _fork_server() -> object:
+    """No public function stops it."""
+    module = sys.modules.get("multiprocessing.forkserver")
+    return module and module._forkserver._forkserver_pid
+
+
 class Children(Probe):
     def after_fork(self) -> None:
         self._known = set(_children())
@@ -100,10 +112,10 @@ class Children(Probe):
         for child in _children():
             if child == resource_tracker("_pid"):
                 continue
-            is_new, library = (
-                child not in self._known,
-                attribution.origins.children.get(child, unseen),
-            )
+            is_new = child not in self._known
+            library = attribution.origins.children.get(child, unseen)
+            if child == _fork_server():
+                library = "multiprocessing"
             audit.has_children = True
             if not audit.has_busy_children:
                 audit.has_busy_children = (is_new and library is None) or _may_use_a_gpu(child)

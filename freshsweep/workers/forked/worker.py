@@ -19,7 +19,7 @@ from freshsweep.audit.probe import Effort
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
-from freshsweep.system import procfs
+from freshsweep.system import nvml, procfs
 from freshsweep.system.doubts import Doubts
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.trials import context, outcomes
@@ -204,7 +204,7 @@ class WorkerProcess:
         duration, memory = time.monotonic() - started, meter.peaks()
         uuids = meter.cuda_uuids()
         used_cudnn = bool(uuids) and procfs.has_mapped(b"libcudnn_engines")  # Loaded on first use.
-        cuda = CudaUse(uuids, used_cudnn, _cuda_variables() != variables)
+        cuda = CudaUse(uuids, used_cudnn, _configured_cuda(variables))
         result = result.measuring(duration_s=duration, memory=memory)
         if profiler:
             with DOUBTS.on_failure(_NO_PROFILE):
@@ -253,6 +253,12 @@ def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:
 def _cuda_variables() -> dict[str, str]:
     names = filter(_READ_AS_CUDA_STARTS.match, os.environ)
     return {name: os.environ[name] for name in names if name != "CUDA_MODULE_LOADING"}
+
+
+def _configured_cuda(before: dict[str, str]) -> bool:
+    changed = {name for name, _ in before.items() ^ _cuda_variables().items()}
+    # Lightning sets the order in every trial, and cards of one model have only one.
+    return bool(changed) and not (changed == {"CUDA_DEVICE_ORDER"} and nvml.cards_are_alike())
 
 
 def _cap_gpu_memory(limit: int | None) -> None:

@@ -14,7 +14,7 @@ from freshsweep.wire.imports import LateImport, Preload, Preloaded
 from freshsweep.workers.forked import warmup
 from freshsweep.workers.preloading import effects
 from freshsweep.workers.preloading.late import LateImports
-from freshsweep.workers.preloading.recorded import RecordedImport, with_dependents
+from freshsweep.workers.preloading.recorded import RecordedImport, set_by_imports, with_dependents
 from freshsweep.workers.preloading.recorder import Recorder
 from freshsweep.workers.preloading.shelf import Shelf
 from freshsweep.workers.preloading.taps import Taps
@@ -79,9 +79,7 @@ def _imitate(late: LateImport, variables: dict[str, str]) -> None:
 
 def _keep_only_set_variables(modules: list[RecordedImport], before: dict[str, str]) -> None:
     """The next import starts from the template's variables, and those that imports have set."""
-    steps = (step for module in modules for step in module.script)
-    by_imports = {step.name for step in steps if isinstance(step, effects.VariableSet)}
-    for name in (before.keys() | os.environ.keys()) - by_imports:
+    for name in (before.keys() | os.environ.keys()) - set_by_imports(modules):
         effects.set_variable(name, before.get(name))
 
 

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from freshsweep.audit.heap.readers import ABSENT
 from freshsweep.audit.names import is_a
-from freshsweep.workers.preloading.effects import Edits, Effect
+from freshsweep.workers.preloading.effects import Edits, Effect, VariableSet
 from freshsweep.workers.preloading.journal import Edit, Site
 
 
@@ -78,6 +78,11 @@ def with_dependents(
     for module in found:
         found += users.pop(module, ())
     return set(found)
+
+
+def set_by_imports(modules: Iterable[RecordedImport]) -> set[str]:
+    steps = (step for module in modules for step in module.script)
+    return {step.name for step in steps if isinstance(step, VariableSet)}
 
 
 def reads_argv(code: CodeType) -> bool:

@@ -22,6 +22,7 @@ from freshsweep.workers.preloading.recorded import (
     Mentions,
     RecordedImport,
     reads_argv,
+    set_by_imports,
 )
 from freshsweep.workers.preloading.taps import Taps
 from freshsweep.workers.preloading.vetting import Switches, Vetting
@@ -51,6 +52,7 @@ class Recorder:
         self._running: list[tuple[RecordedImport, Any]] = []
         self._provided: defaultdict[RecordedImport, list[str]] = defaultdict(list)
         self._writers: set[RecordedImport] = set()
+        self._listings: dict[RecordedImport, int] = {}  # Where in its script it read `variables`.
         self._binaries = _mapped_files()
         self._filters = list(warnings.filters)
         self._things = things()
@@ -93,6 +95,11 @@ class Recorder:
         """Once all is imported, and before it is undone."""
         files = ((user_code.module_file(sys.modules[name]), name) for name in list(sys.modules))
         self.mentions.index({file: name.partition(".")[0] for file, name in files if file})
+        changing = set_by_imports(self.modules)  # These are compared at the very step.
+        for module, position in self._listings.items():
+            names = filter(module.may_read, changing)
+            reads = [effects.VariableRead(n, (module.variables or {}).get(n)) for n in names]
+            module.script[position:position] = reads
         self.log.link(self.modules, self.mentions)
 
     # What the taps tell.
@@ -111,7 +118,12 @@ class Recorder:
 
     def read_all_variables(self) -> None:
         module = self._running[-1][0]
-        module.variables = module.variables or dict(os.environ)
+        if module.variables is None:
+            self._read_variables(module)
+
+    def _read_variables(self, module: RecordedImport) -> None:
+        module.variables = dict(os.environ)
+        self._listings[module] = len(module.script)
 
     def wrote_a_file(self) -> None:
         self._writers.add(self._running[-1][0])
@@ -187,7 +199,8 @@ class Recorder:
             if module.variables is None:
                 own = {spec.origin} if isinstance(spec.loader, ExtensionFileLoader) else set()
                 module.binaries = tuple(filter(None, self._binaries - known | own))
-                module.variables = dict(os.environ) if module.binaries else None
+                if module.binaries:
+                    self._read_variables(module)
         if module in self._writers or _MAKES_A_FOLDER in calls:
             # Its handlers may delete what every trial uses, so they stay the template's.
             module.script = [e for e in module.script if not isinstance(e, effects.ExitHandler)]

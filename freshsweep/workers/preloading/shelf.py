@@ -12,7 +12,7 @@ from freshsweep.workers.preloading import effects
 from freshsweep.workers.preloading.effects import Differs, Edits, Undo
 from freshsweep.workers.preloading.journal import Edit, Site, merged
 from freshsweep.workers.preloading.late import Unrepeatable
-from freshsweep.workers.preloading.recorded import RecordedImport, with_dependents
+from freshsweep.workers.preloading.recorded import RecordedImport, set_by_imports, with_dependents
 from freshsweep.workers.preloading.recorder import Recorder
 
 
@@ -33,12 +33,7 @@ class Shelf:
         self._switches = recorder.switches
         self._by_name = {module.name: module for module in recorder.modules if not module.failed}
         self._waiting = set(recorder.modules)
-        self._set_by_imports = {
-            effect.name
-            for module in recorder.modules
-            for effect in module.script
-            if isinstance(effect, effects.VariableSet)
-        }
+        self._set_by_imports = set_by_imports(recorder.modules)
         self._adders = recorder.log.adders
         self._redone: set[Edit] = set()
         self._replayed: dict[tuple[Site, Any], list[Edit]] = {}  # Since the journal was read.

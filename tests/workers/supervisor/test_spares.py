@@ -50,3 +50,10 @@ def test_their_imports_count_against_the_card_the_host_and_the_cores():
 
 def test_cuda_never_starts_before_an_import_that_a_worker_repeats():
     assert wanted(ended(peak=GIB), loaded=Loaded(4.0, may_be_ahead=False)) == (1, None)
+
+
+def test_spares_hurry_only_where_cores_are_short():
+    def hurried(seconds):
+        return wanted(ended(seconds=seconds), loaded=Loaded(1.0, cpu_s=1.0))[1].hurried
+
+    assert hurried(0.05) and not hurried(2.0)
