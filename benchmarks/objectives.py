@@ -3,6 +3,10 @@
 import workloads
 
 
+def empty(trial):
+    return trial.suggest_float("x", 0, 1)
+
+
 def chatty(trial):
     """10 parameters and 10 reports, and no work."""
     total = sum(trial.suggest_float(f"x{index}", 0, 1) for index in range(10))

@@ -60,6 +60,10 @@ CPU = {
     "chatty, fresh": ours("chatty", 10, 40, "fresh", gpus=0),
     "chatty, audited": ours("chatty", 10, 40, "audited", gpus=0),
 }
+COSTS = ("late_imports", "unshared_import", "joblib_pool")  # Of everyday/, beside "empty".
+MOST_COST_S = 0.25
+for _case in ("empty", *COSTS):
+    CPU[f"{_case} on a CPU, fresh"] = ours(_case, 8, 40, "fresh", gpus=0)
 EITHER = {
     "trivial, Tune": Contender("ray_tune", "trivial", 1, 2),
     "trivial, fresh": ours("trivial", 6, 32, "fresh"),
@@ -80,11 +84,12 @@ EVERYDAY = {  # The objectives of everyday/, and the most that `fresh` may cost.
     "resident": 1.2,
     "cached_data": 1.1,
 }
+MOST_ON_AVERAGE = 1.2
 for _case in EVERYDAY:
     GPU[f"{_case}, Optuna"] = Contender("plain_optuna", _case, 1, 8)
-    GPU[f"{_case}, fresh"] = ours(_case, 5, 8, "fresh")
+    GPU[f"{_case}, fresh"] = ours(_case, 4, 8, "fresh")
 for _case in ("cnn", *EVERYDAY):
-    GPU[f"{_case} auto, fresh"] = ours(_case, 24, 32, "fresh", per_gpu="auto", parallel="auto")
+    GPU[f"{_case} auto, fresh"] = ours(_case, 24, 48, "fresh", per_gpu="auto", parallel="auto")
 RATIOS = [  # Ours, the peer, and the most that ours may take as a multiple of the peer's time.
     ("chatty, fresh", "chatty, Optuna", 1.0),
     ("chatty, audited", "chatty, Optuna", 1.0),
@@ -102,6 +107,10 @@ RATIOS = [  # Ours, the peer, and the most that ours may take as a multiple of t
 
 def spread(figures):
     return f"{statistics.median(figures):.3f} ({min(figures):.3f} to {max(figures):.3f})"
+
+
+def row(name, contender):
+    return f"| {name} | {spread(contender.per_trial)} | {spread(contender.first)} |"
 
 
 def ratio_row(label, own, peer, target):
@@ -122,15 +131,27 @@ def main():
     for _ in range(arguments.repeats):  # In turn, so that a slow spell falls on all alike.
         for name, contender in chosen.items():
             contender.run()
-            print(f"{name}: {spread(contender.per_trial)}", file=sys.stderr)
+            print(row(name, contender), file=sys.stderr)
 
     print("| sweep | seconds per trial | seconds to the first result |\n| --- | --- | --- |")
     for name, contender in chosen.items():
-        print(f"| {name} | {spread(contender.per_trial)} | {spread(contender.first)} |")
+        print(row(name, contender))
     print("\n| ours against the peer | measured | target | met |\n| --- | --- | --- | --- |")
     for own, peer, target in RATIOS:
         if own in chosen and peer in chosen:
             ratio_row(f"{own} / {peer}", chosen[own].per_trial, chosen[peer].per_trial, target)
+    pairs = [(f"{case}, fresh", f"{case}, Optuna") for case in EVERYDAY]
+    if all(name in chosen for pair in pairs for name in pair):
+        own, peer = (
+            [statistics.geometric_mean(statistics.median(chosen[n].per_trial) for n in names)]
+            for names in zip(*pairs, strict=True)
+        )
+        ratio_row("everyday, fresh / Optuna, geometric mean", own, peer, MOST_ON_AVERAGE)
+    for name in (f"{case} on a CPU, fresh" for case in COSTS):
+        if chosen.keys() >= {name, empty := "empty on a CPU, fresh"}:
+            own, peer = (statistics.median(chosen[n].per_trial) for n in (name, empty))
+            met = "yes" if own - peer <= MOST_COST_S else "no"
+            print(f"| {name} - empty | {own - peer:.2f} s | {MOST_COST_S} s | {met} |")
     if chosen.keys() >= EITHER.keys():
         first = [EITHER[name].first for name in ("trivial, fresh", "trivial, Tune")]
         ratio_row("first result, trivial / Tune", *first, 0.7)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from freshsweep.system import nvml
 from tests.support.bench import Bench, module_plan
 from tests.support.libraries import SLOW, THREAD, install, is_preloaded
 from tests.support.waiting import until
@@ -66,3 +67,18 @@ def test_the_finding_names_the_line_or_the_library(tmp_path):
     assert (library.where, line.where) == ("tracker", "train.py:4")
     assert library.detail.startswith("Importing tracker at train.py:3 starts a thread")
     assert "anon_inode" not in line.detail
+
+
+@pytest.mark.gpu
+def test_spares_start_cuda_for_an_import_that_asks_the_card_and_a_trial_that_orders_it(tmp_path):
+    code = """
+print(torch._C._cuda_hasPrimaryContext(0))
+os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+torch.ones(1, device="cuda")
+"""
+    source = "import os, torch\ntorch.cuda.get_device_name()\n"
+    with Bench(module_plan(tmp_path, source), gpu=True) as bench:
+        trials = [bench.run(code) for _ in range(4)]
+    assert [trials[0].lines, trials[-1].lines] == [["False"], [str(nvml.cards_are_alike())]]
+    (finding,) = (one for one in trials[-1].result.measured.findings if one.kind == "import")
+    assert finding.detail.startswith("train.py:2 starts CUDA")
