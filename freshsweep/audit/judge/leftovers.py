@@ -27,6 +27,8 @@ def by_library(leftovers: list[Finding], in_use: set[str]) -> list[Finding]:
     groups: dict[str, list[Finding]] = {}
     for one in leftovers:
         groups.setdefault(str(one.library) if one.library in known else likeliest, []).append(one)
+    if len(groups) > 1:  # The others are reason enough, and have names.
+        groups.pop(SOME_LIBRARY, None)
     return [_line(library, group) for library, group in groups.items()]
 
 

@@ -11,6 +11,7 @@ from freshsweep.wire.imports import LateImport, Noticed, Preload, Preloaded
 
 _LEAST_S = 0.1
 _LEAST_SHARE = 0.01  # Of a trial's time.
+_URGENT_SHARE = 0.25
 _PAYBACK_TRIALS = 50
 _MOST_SETBACKS = 12
 _MOST_VARIABLES = 32
@@ -28,6 +29,8 @@ class Remembered(Frozen):
 
 class Lessons:
     def __init__(self, file: Path) -> None:
+        self.is_urgent = True
+        """Whether the newest template saves so much of a trial that trials should wait for it."""
         self._file = file
         self._code: dict[str, str | None] = {}
         self._imports: list[LateImport] = []
@@ -37,6 +40,7 @@ class Lessons:
         self._noticed: dict[str, Noticed] = {}
         self._is_due = self._is_hearsay = False
         self._cost_s = 0.0
+        self._promised_s = 0.0  # What the template that is due, or under way, would save a trial.
         self._setbacks = 0
 
     def begin(self, code: dict[str, str | None], *, import_is_shared: bool) -> None:
@@ -65,8 +69,11 @@ class Lessons:
         if saving_s >= max(_LEAST_S, trial_s * _LEAST_SHARE, self._cost_s / _PAYBACK_TRIALS):
             self._imports += [news.late for news in self._noticed.values()]
             self._seen |= self._noticed.keys()
+            self.is_urgent &= self._promised_s > 0
+            self._promised_s += saving_s
             self._noticed, self._is_due = {}, True
             self._remember(self._imports)
+        self.is_urgent |= self._promised_s > trial_s * _URGENT_SHARE
 
     def order(self, template: int) -> Preload | None:
         """For a new template, if one is due."""
@@ -83,6 +90,7 @@ class Lessons:
             self._setbacks += 1
             self._is_due = True
         else:
+            self._promised_s = 0.0
             self._remember([late for late in self._imports if not (late.variables or late.argv)])
 
     def clashed(self, reasons: dict[str, str]) -> None:
@@ -91,7 +99,7 @@ class Lessons:
         else:
             self._refused.update(reasons)
         self._setbacks += _MOST_SETBACKS // 4
-        self._is_due = True
+        self._is_due = self.is_urgent = True
 
     def give_up(self) -> None:
         self._setbacks = _MOST_SETBACKS

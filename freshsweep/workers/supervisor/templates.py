@@ -50,11 +50,11 @@ class Templates:
     def fork(self) -> WorkerHandle:
         return self.current.fork(next(self._ids))
 
-    def is_learning(self) -> bool:
-        """Starts a better template if one is due. Trials wait for it, since it saves their time."""
+    def holds_trials_up(self) -> bool:
+        """Starts a better template if one is due, and says whether trials wait for it."""
         if self._learner is None and (order := self.lessons.order(next(self._ids))):
             self._learner = _Learner(self._first.fork_template(order), order, time.monotonic())
-        return self._learner is not None
+        return self._learner is not None and self.lessons.is_urgent
 
     def clashed(self, worker: WorkerHandle, reasons: dict[str, str]) -> None:
         if worker.template is self.current:

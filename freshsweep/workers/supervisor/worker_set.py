@@ -29,10 +29,11 @@ class WorkerSet:
 
     def assign(self, task: Task) -> list[WorkerHandle] | None:
         """A worker for each rank; None while the task waits for a template, or to be alone."""
-        if not any(worker.trials for worker in self._idle) and self._templates.is_learning():
+        if not any(worker.trials for worker in self._idle) and self._templates.holds_trials_up():
             return None
-        current = self._templates.current
-        self._dismiss([w for w in self._idle if not w.trials and w.template is not current])
+        current, is_urgent = self._templates.current, self._templates.lessons.is_urgent
+        outdated = (w for w in self._idle if not w.trials and w.template is not current)
+        self._dismiss([worker for worker in outdated if is_urgent or not _is_ahead(worker)])
         if task.alone:
             self._dismiss([w for w in self._idle if w.may_hold_gpu or w.loading])
             if any(worker.retired for worker in self.alive.values()):

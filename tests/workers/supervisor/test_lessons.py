@@ -27,6 +27,17 @@ def test_a_template_is_due_once_it_would_pay(tmp_path):
     assert len(after(lessons, 1.0, d=0.3).imports) == 4
 
 
+def test_trials_wait_only_for_a_template_that_saves_much_of_their_time(tmp_path):
+    lessons = lessons_in(tmp_path)
+    order = after(lessons, 60.0, a=5.0)
+    assert order and not lessons.is_urgent
+    assert not after(lessons, 8.0) and lessons.is_urgent
+    lessons.hear(order, Preloaded(order.imports, {}), seconds=10.0)
+    assert after(lessons, 3.0, b=0.5) and not lessons.is_urgent
+    lessons.clashed({"b": "differs"})
+    assert lessons.order(0) and lessons.is_urgent
+
+
 def test_it_gives_up_on_libraries_that_keep_clashing(tmp_path):
     lessons = lessons_in(tmp_path)
     orders = [after(lessons, 1.0, a=1.0)]
