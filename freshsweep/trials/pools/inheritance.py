@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib.machinery import EXTENSION_SUFFIXES
 from traceback import walk_stack
 from typing import Any
 
@@ -136,13 +137,20 @@ def _thread_limits(env: Mapping[str, str]) -> dict[str, int]:
     return {kind: int(limit) if limit.isdecimal() else 0 for kind, limit in limits.items()}
 
 
+class _ThreadPools(threadpoolctl.ThreadpoolController):  # type: ignore[misc]
+    def _make_controller_from_path(self, filepath: str) -> None:
+        """Nine in ten of the loaded files are extension modules, which have no pool to limit."""
+        if not filepath.endswith(EXTENSION_SUFFIXES[0]):
+            super()._make_controller_from_path(filepath)
+
+
 def limit_threads() -> None:
     """To what the environment now says, also in libraries that are preloaded and not imported."""
     APPLIED_VARIABLES.update(_THREAD_VARIABLES)
     wanted, before = _thread_limits(os.environ), _thread_limits(procfs.variables_at_start())
     if wanted == before:
         return
-    for pool in threadpoolctl.ThreadpoolController().lib_controllers:
+    for pool in _ThreadPools().lib_controllers:
         if limit := wanted.get(pool.internal_api):
             pool.set_num_threads(limit)
     torch.set_num_threads(wanted["torch"])
