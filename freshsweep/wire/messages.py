@@ -278,6 +278,8 @@ class Warm:
     """To an idle worker: import the user's code, start CUDA, or do both."""
 
     cudnn: bool
+    kernels: bool
+    """Whether to load the kernels of a training step."""
     cuda: bool = True
     load: bool = False
     hurried: bool = False

@@ -58,10 +58,10 @@ def warm_up(trial: Any) -> float:
 
     from freshsweep.measure.meter import release_caches
     from freshsweep.system.doubts import Doubts
-    from freshsweep.workers.forked import warmup
+    from freshsweep.workers.forked import cuda_warmup
 
     doubts = Doubts()
-    warmup.start_cuda(True, doubts)
+    cuda_warmup.start_cuda(doubts, kernels=True, cudnn=True)
     release_caches(doubts)
     assert not doubts, doubts
     any_case.auditor().after_fork()

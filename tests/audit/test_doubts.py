@@ -8,7 +8,7 @@ import torch
 from freshsweep.measure import meter
 from freshsweep.system import torch_switches
 from freshsweep.system.doubts import Doubts
-from freshsweep.workers.forked import warmup
+from freshsweep.workers.forked import cuda_warmup
 
 # It runs before freshsweep's own imports, in every process that loads torch.
 ANOTHER_TORCH = """
@@ -84,10 +84,10 @@ def test_a_warm_up_that_fails_is_a_doubt(monkeypatch):
     ones, doubts = torch.ones, Doubts()
     monkeypatch.setattr(torch, "ones", lambda *shape, device, dtype: ones(*shape, dtype=dtype))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    warmup.start_cuda(True, doubts)
+    cuda_warmup.start_cuda(doubts, kernels=True, cudnn=True)
     assert doubts == []
     monkeypatch.delattr(torch.nn.grad, "conv2d_input")
-    warmup.start_cuda(True, doubts)
+    cuda_warmup.start_cuda(doubts, kernels=True, cudnn=True)
     assert len(doubts) == 1 and "conv2d_input" in doubts[0]
 
 

@@ -41,7 +41,7 @@ from freshsweep.wire.messages import (
     Task,
     Warm,
 )
-from freshsweep.workers.forked import exiting, warmup
+from freshsweep.workers.forked import cuda_warmup, exiting, warmup
 from freshsweep.workers.forked.import_cost import ImportCost
 from freshsweep.workers.forked.program import Program
 
@@ -91,7 +91,7 @@ class WorkerProcess:
                 self._channel.send(Loaded(may_be_ahead=False))
                 raise
         if order.cuda:
-            warmup.start_cuda(order.cudnn, DOUBTS)
+            cuda_warmup.start_cuda(DOUBTS, kernels=order.kernels, cudnn=order.cudnn)
         release_caches(DOUBTS)
         self._mark_baseline()
 

@@ -12,6 +12,7 @@ from freshsweep.wire.imports import LateImport, Noticed, Preload, Preloaded
 _LEAST_S = 0.1
 _LEAST_SHARE = 0.01  # Of a trial's time.
 _URGENT_SHARE = 0.25
+_URGENT_PAYBACK_TRIALS = 10
 _PAYBACK_TRIALS = 50
 _MOST_SETBACKS = 12
 _MOST_VARIABLES = 32
@@ -73,7 +74,8 @@ class Lessons:
             self._promised_s += saving_s
             self._noticed, self._is_due = {}, True
             self._remember(self._imports)
-        self.is_urgent |= self._promised_s > trial_s * _URGENT_SHARE
+        worth_s = max(trial_s * _URGENT_SHARE, self._cost_s / _URGENT_PAYBACK_TRIALS)
+        self.is_urgent |= self._promised_s > worth_s
 
     def order(self, template: int) -> Preload | None:
         """For a new template, if one is due."""

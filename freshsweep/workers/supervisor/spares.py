@@ -1,11 +1,12 @@
 """How many workers to fork ahead of need, and what they should do while they wait."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freshsweep.wire.messages import Ended, Loaded, Warm
 
-_WARMING_S = {False: 1.0, True: 2.0}  # By whether cuDNN is started too.
+_WARMING_S = {False: 1.0, True: 2.0}  # By whether kernels are loaded too.
+_TRAINING_S = 1.0  # A shorter trial launches few kernels, and would wait for the others.
 _MOST_WARM = 4
 _MOST_IMPORTING = 16
 _LONG_TRIAL_S = 60.0
@@ -60,17 +61,18 @@ class Spares:
         if not (result and (trial_s := result.measured.duration_s)):
             return 1, None
         cuda = self.can_warm and bool(result.cuda.uuids) and trial_s <= _LONG_TRIAL_S
-        warming_s = _WARMING_S[result.cuda.cudnn] if cuda else 0.0
+        warm = Warm(result.cuda.cudnn, kernels=result.cuda.cudnn or trial_s >= _TRAINING_S)
+        warming_s = _WARMING_S[warm.kernels] if cuda else 0.0
         if count := self._importing(width, room, trial_s, warming_s):
             cuda = cuda and self._fitting(width, room, _SPARE_BYTES) >= count
             cpu_s = self._loaded.cpu_s if self._loaded else 0.0
             hurried = width * cpu_s > trial_s * room.cpus / 2
-            return count, Warm(result.cuda.cudnn, cuda=cuda, load=True, hurried=hurried)
+            return count, replace(warm, cuda=cuda, load=True, hurried=hurried)
         count = min(math.ceil(width * warming_s / trial_s), _MOST_WARM * math.ceil(width / 4))
         # The user's import may configure CUDA, or start it.
         if self._loaded or not 0 < count <= self._fitting(width, room, _SPARE_BYTES):
             return 1, None
-        return count, Warm(result.cuda.cudnn)
+        return count, warm
 
     def _importing(self, width: int, room: Room, trial_s: float, warming_s: float) -> int:
         """How many spares should import the user's code."""

@@ -34,6 +34,7 @@ def test_trials_wait_only_for_a_template_that_saves_much_of_their_time(tmp_path)
     assert not after(lessons, 8.0) and lessons.is_urgent
     lessons.hear(order, Preloaded(order.imports, {}), seconds=10.0)
     assert after(lessons, 3.0, b=0.5) and not lessons.is_urgent
+    assert not after(lessons, 1.0) and not lessons.is_urgent  # Learning takes 20 times as long.
     lessons.clashed({"b": "differs"})
     assert lessons.order(0) and lessons.is_urgent
 

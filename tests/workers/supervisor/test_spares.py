@@ -31,6 +31,11 @@ def test_spares_start_cuda_only_for_short_trials_on_a_roomy_card():
     assert warms(ended(void=True, clashed=True), ended(peak=GIB))
 
 
+def test_spares_load_kernels_only_for_trials_that_last():
+    assert wanted(ended(peak=GIB, seconds=3))[1].kernels
+    assert not wanted(ended(peak=GIB, seconds=0.2))[1].kernels
+
+
 def test_enough_spares_import_that_no_trial_waits():
     assert importing() == 0
     assert importing(ended(seconds=1)) == 5
