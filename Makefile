@@ -61,6 +61,8 @@ SHORT_SET := tests/audit/test_audit.py \
 	tests/audit/test_raw.py \
 	tests/system/test_torch_switches.py \
 	tests/workers/forked/test_exiting.py \
+	tests/workers/preloading/test_learning.py \
+	tests/trials/pools/test_warm_pools.py \
 	tests/storage/test_optuna_contract.py \
 	tests/storage/test_storage.py::test_a_study_of_format_1_opens_whole \
 	tests/storage/test_storage.py::test_a_study_of_format_1_resumes_and_changes_are_said \

@@ -50,6 +50,7 @@ def main(descriptor: int) -> None:
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
     services.install(plan)
     late = LateImports(channel.take_descriptor(), is_on=plan.preloads)
+    generated = _loaded_user_files()  # torch 2.7 writes a module into a new folder as it loads.
     watch, program = ImportWatch(), None
     # A rank's import may read torchrun's variables, which it has only after the fork.
     if boot.imports and (plan.ranks is None or isinstance(plan.objective, Command)):
@@ -66,7 +67,7 @@ def main(descriptor: int) -> None:
     elif not program:
         import_probes(Doubts())  # So that no worker has to. It meets the same failures.
     imported = Imported(
-        user_code.digests(_user_files(plan)),
+        user_code.digests(_user_files(plan) - generated),
         hazards.findings(found),
         tuple(program.warnings) if program else (),
         is_shared=not found,
@@ -88,8 +89,12 @@ def _explain(error: BaseException) -> str:
     return f"The objective cannot be imported:\n{outcomes.describe(error).traceback.rstrip()}"
 
 
+def _loaded_user_files() -> set[str]:
+    return {user_code.module_file(module) or "" for module in user_code.user_modules().values()}
+
+
 def _user_files(plan: Plan) -> set[str]:
-    files = {user_code.module_file(module) or "" for module in user_code.user_modules().values()}
+    files = _loaded_user_files()
     if isinstance(plan.objective, str):
         files.add(plan.objective.rpartition(":")[0])
     elif isinstance(plan.objective, Command):
