@@ -2,6 +2,7 @@
 
 PROGRAM = """
 import os, pickle, torch
+from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.probe import Audit
 from freshsweep.audit.probes.torch_state import TorchFlags
 from freshsweep.system.torch_switches import apply_flags, read_flags
@@ -20,7 +21,8 @@ def worker():
     flags, doubts = pickle.load(open("flags", "rb"))
     apply_flags(flags, doubts)
     assert read_flags() == (flags, []) and not doubts, setting
-    print(*{found.where for found in probe.check(Audit(0, True, False, doubts))}, flush=True)
+    audit = Audit(0, True, False, doubts, Attribution(caller))
+    print(*{found.where for found in probe.check(audit)}, flush=True)
     assert not doubts
 
 probe, backends = TorchFlags(), torch.backends
