@@ -139,7 +139,7 @@ def _thread_limits(env: Mapping[str, str]) -> dict[str, int]:
 
 class _ThreadPools(threadpoolctl.ThreadpoolController):  # type: ignore[misc]
     def _make_controller_from_path(self, filepath: str) -> None:
-        """Nine in ten of the loaded files are extension modules, which have no pool to limit."""
+        """Most of the loaded files are extension modules, which have no pool to limit."""
         if not filepath.endswith(EXTENSION_SUFFIXES[0]):
             super()._make_controller_from_path(filepath)
 

@@ -14,8 +14,6 @@ from torch.nn import functional, grad
 from freshsweep.system.doubts import Doubts
 from freshsweep.workers.forked.warmup import COLD
 
-_aten = torch.ops.aten
-
 
 def start_cuda(doubts: Doubts, *, kernels: bool, cudnn: bool) -> None:
     """Make the context and the libraries' handles, and load the kernels of a training step."""
@@ -38,7 +36,7 @@ def start_cuda(doubts: Doubts, *, kernels: bool, cudnn: bool) -> None:
 def _run_dense(matrix: torch.Tensor) -> None:
     output = functional.linear(matrix, matrix, matrix[0]) @ matrix.t()
     (matrix.t() @ output).float()
-    _aten.threshold_backward(output, output.relu(), 0).sum(0)
+    torch.ops.aten.threshold_backward(output, output.relu(), 0).sum(0)
 
 
 def _run_convolutions(matrix: torch.Tensor) -> None:

@@ -70,12 +70,13 @@ class Lessons:
         if saving_s >= max(_LEAST_S, trial_s * _LEAST_SHARE, self._cost_s / _PAYBACK_TRIALS):
             self._imports += [news.late for news in self._noticed.values()]
             self._seen |= self._noticed.keys()
-            self.is_urgent &= self._promised_s > 0
+            if not self._promised_s:  # The last template is done, and this one is judged anew.
+                self.is_urgent = False
             self._promised_s += saving_s
             self._noticed, self._is_due = {}, True
             self._remember(self._imports)
-        worth_s = max(trial_s * _URGENT_SHARE, self._cost_s / _URGENT_PAYBACK_TRIALS)
-        self.is_urgent |= self._promised_s > worth_s
+        if self._promised_s > max(trial_s * _URGENT_SHARE, self._cost_s / _URGENT_PAYBACK_TRIALS):
+            self.is_urgent = True
 
     def order(self, template: int) -> Preload | None:
         """For a new template, if one is due."""
