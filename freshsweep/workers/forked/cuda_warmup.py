@@ -5,6 +5,7 @@ pass: those would run the user's global hooks, or start threads. The odd shapes 
 trial's caches.
 """
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -23,7 +24,8 @@ def start_cuda(doubts: Doubts, *, kernels: bool, cudnn: bool) -> None:
         steps: list[tuple[Callable[[torch.Tensor], None], torch.dtype]] = []
         if kernels:
             steps += [(_run_dense, kind) for kind in (torch.float32, torch.half, torch.bfloat16)]
-            steps += [(step, torch.float32) for step in (_run_losses, _run_tokens, _run_update)]
+            others = (_run_losses, _run_tokens, _run_attention, _run_update, _run_fused_update)
+            steps += [(step, torch.float32) for step in others]
         if cudnn:
             steps += [(_run_convolutions, kind) for kind in (torch.float32, torch.half)]
         for step, kind in steps:
@@ -55,7 +57,8 @@ def _run_losses(matrix: torch.Tensor) -> None:
     labels = torch.randint(0, 24, (24,), device=matrix.device)
     functional.cross_entropy(matrix[labels].uniform_() / 2, labels.add_(0)).mul(2)
     (matrix.argmax(1) == labels).float().mean().double().reciprocal()
-    functional.mse_loss(torch.randn_like(matrix).square(), matrix)
+    loss = functional.mse_loss(torch.randn_like(matrix).square(), matrix)
+    torch.ops.aten.mse_loss_backward(loss, matrix, matrix, 1)
 
 
 def _run_tokens(matrix: torch.Tensor) -> None:
@@ -65,6 +68,19 @@ def _run_tokens(matrix: torch.Tensor) -> None:
     hidden = functional.gelu(functional.dropout(hidden)).tanh()
     torch.cat([hidden, matrix]).isnan().any()
     torch.linalg.vector_norm(torch.stack(torch._foreach_norm([hidden, matrix]))).clamp(max=1.0)
+    torch.ops.aten.tanh_backward(hidden, hidden.gather(1, tokens.expand(24, 24)))
+    torch.ops.aten.embedding_dense_backward(hidden, tokens, 24, 0, False)
+
+
+def _run_attention(matrix: torch.Tensor) -> None:
+    """Each width of a head has kernels of its own."""
+    aten = torch.ops.aten
+    for width, dropout in itertools.product((32, 64), (0.0, 0.1)):
+        heads = [matrix.new_ones(3, 24, 3, width).transpose(1, 2)] * 3
+        output, *state = aten._scaled_dot_product_efficient_attention(*heads, None, True, dropout)
+        aten._scaled_dot_product_efficient_attention_backward(
+            output, *heads, None, output, *state, dropout, [True, True, True, False]
+        )
 
 
 def _run_update(matrix: torch.Tensor) -> None:
@@ -79,3 +95,11 @@ def _run_update(matrix: torch.Tensor) -> None:
     torch._foreach_div_(roots, [2.0, 2.0])
     torch._foreach_add_(roots, 0.5)
     torch._foreach_addcdiv_(tensors, tensors, roots, [0.5, 0.5])
+
+
+def _run_fused_update(matrix: torch.Tensor) -> None:
+    """The AdamW of transformers' Trainer."""
+    steps, state = [matrix.new_ones(())], [[matrix.clone()] for _ in range(4)]
+    torch._foreach_add_(steps, 1)
+    rates = {"lr": 0.1, "beta1": 0.5, "beta2": 0.5, "weight_decay": 0.0, "eps": 0.1}
+    torch.ops.aten._fused_adamw_(*state, [], steps, **rates, amsgrad=False, maximize=False)
