@@ -1,19 +1,8 @@
-"""The errors that freshsweep raises on purpose, and the scrubbing of their text."""
+"""The errors that freshsweep raises on purpose."""
 
-import re
 import signal
 
-# The password may itself hold "@" or "/", so the match runs to the last "@" of the word.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)(?!\d+/)[^\s'\"]{1,1024}@")
-_QUERY_PASSWORD = re.compile(r"([?&;](?:ssl)?(?:password|passwd|pwd)=)[^\s&;'\"]+", re.IGNORECASE)
-HIDDEN = "***"
-
-
-def redact(text: str) -> str:
-    """Hide the password of every URL in the text."""
-    if "://" not in text:
-        return text
-    return _QUERY_PASSWORD.sub(rf"\1{HIDDEN}", _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text))
+from freshsweep.passwords import redact
 
 
 class FreshsweepError(Exception):

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from freshsweep.errors import FreshsweepError, redact
+from freshsweep.errors import FreshsweepError
 from freshsweep.model.paths import SweepPaths
+from freshsweep.passwords import redact
 
 if TYPE_CHECKING:
     from freshsweep.model.sweep import Sweep

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from freshsweep.config import Config, load_config, parse_value
-from freshsweep.errors import Halted, Interrupted, Refused, redact
+from freshsweep.errors import Halted, Interrupted, Refused
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator import launch, solo
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.passwords import redact
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
 from freshsweep.views.export import to_json

@@ -8,6 +8,7 @@ from typing import Any
 
 from freshsweep.config import scalars
 from freshsweep.config.mistakes import Mistake, shown
+from freshsweep.passwords import know_url
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FILE_STORAGE = re.compile(r"(sqlite(?:\+\w+)?:///|journal:)(.*)", re.DOTALL)
@@ -59,7 +60,7 @@ def check_objective(value: object) -> str:
 
 def check_storage(value: object) -> str:
     """Check the form of a storage. No message quotes it, since it may hold a password."""
-    url = scalars.text(value).strip()
+    know_url(url := scalars.text(value).strip())
     if "${" in _VARIABLE.sub("", url):
         raise Mistake("write a variable as ${NAME}, with letters, digits and _ in the name")
     if url.startswith("${"):

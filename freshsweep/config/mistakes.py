@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from freshsweep.errors import HIDDEN, ConfigError
+from freshsweep.errors import ConfigError
+from freshsweep.passwords import HIDDEN
 
 T = TypeVar("T")
 Key = tuple[str | int, ...]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from freshsweep.errors import redact
+from freshsweep.passwords import redact
 
 MOST_BYTES = 8 << 20
 

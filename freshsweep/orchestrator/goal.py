@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 import optuna
 from optuna.trial import FrozenTrial
 
-from freshsweep.errors import Halted, TrialError, redact
+from freshsweep.errors import Halted, TrialError
 from freshsweep.orchestrator.decide.retry import Streak
+from freshsweep.passwords import redact
 from freshsweep.storage.optuna_compat import was_stopped
 from freshsweep.wire.messages import Failure, Result
 

@@ -8,13 +8,13 @@ from typing import Any
 import optuna
 
 from freshsweep.config import Config
-from freshsweep.errors import redact
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer, Sweep
 from freshsweep.orchestrator.driver_log import DriverLog
 from freshsweep.orchestrator.inbox import Inbox
 from freshsweep.orchestrator.study import resume
-from freshsweep.storage import backends, lookup
+from freshsweep.passwords import redact
+from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import KEY, Header, header_of
 from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locks import Lock
@@ -60,7 +60,7 @@ class Run:
     def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
         name, driver = self.study.study_name, self.mirror.held.driver
-        lookup.point_to(SweepPaths(self.folder), name, self._url, config)
+        pointer.point_to(SweepPaths(self.folder), name, self._url, config)
         self.has_begun, finished = True, self.finished
         self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
         if self.seed != self._header.seed:

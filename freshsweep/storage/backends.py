@@ -10,9 +10,10 @@ import sqlalchemy
 from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 
-from freshsweep.errors import HIDDEN, Refused, redact
+from freshsweep.errors import Refused
+from freshsweep.passwords import know_url, redact, url_without_password
 from freshsweep.storage import optuna_compat
 
 JOURNAL = "journal:"
@@ -42,6 +43,7 @@ def open_storage(url: str, *, create: bool) -> BaseStorage:
 @contextmanager
 def refusing(url: str) -> Iterator[None]:
     """A storage that cannot be opened or read becomes a message, with no password in it."""
+    know_url(url)
     try:
         yield
     except ImportError as error:
@@ -75,13 +77,9 @@ def _engine_options(url: str, writing: bool) -> dict[str, Any]:
 
 
 def shown(url: str) -> str:
-    try:
-        parsed = sqlalchemy.make_url(url)
-    except (ArgumentError, ValueError):
-        return redact(url)
-    if parsed.password is None or "@" in (parsed.host or ""):
-        return redact(url)
-    return redact(url.replace(f":{parsed.password}@", f":{HIDDEN}@", 1))
+    """Without its password, which is hidden everywhere from now on."""
+    know_url(url)
+    return url_without_password(url)
 
 
 def file_of(url: str) -> Path | None:

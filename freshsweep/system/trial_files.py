@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from freshsweep.errors import redact
 from freshsweep.model.units import format_bytes
+from freshsweep.passwords import redact
 
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20

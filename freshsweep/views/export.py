@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, JsonValue
 
-from freshsweep.errors import redact
 from freshsweep.model.record import Finding, Memory, TrialRecord, Worker
+from freshsweep.passwords import redact
 from freshsweep.views.text import clean, first_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from freshsweep.errors import redact
 from freshsweep.model.units import format_bytes, format_seconds
+from freshsweep.passwords import redact
 
 UNKNOWN = "unknown"
 

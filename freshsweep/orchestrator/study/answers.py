@@ -8,6 +8,7 @@ from typing import Any, assert_never
 import optuna
 from optuna.distributions import BaseDistribution
 
+from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.attrs import MAX_STEP
 from freshsweep.storage.mirror import Mirror
@@ -78,10 +79,12 @@ class Responder:
                 is_behind = self._inherited_step is not None and self._step <= self._inherited_step
                 return not is_behind and bool(trial.should_prune())
             case calls.SetUserAttr(key, value):
-                trial.set_user_attr(key, value)
+                trial.set_user_attr(key, redact_within(value))
             case calls.StopStudy():
                 trial.study.stop()
             case calls.UseStorage(method, args, kwargs):
+                if method.endswith("_user_attr"):
+                    args, kwargs = redact_within((args, kwargs))
                 return getattr(self._mirror, method)(*args, **kwargs)
             case calls.ReadAttribute(of, name):
                 return getattr(trial.study if of == "study" else trial, name)

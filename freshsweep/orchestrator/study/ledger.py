@@ -8,9 +8,9 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from freshsweep.errors import redact
 from freshsweep.model.record import Attempt, Outcome, Worker
 from freshsweep.orchestrator.state import ActiveTrial
+from freshsweep.passwords import redact, redact_within
 from freshsweep.storage.format import KEY, OOM_CONSTRAINT
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import trial_id, violate
@@ -54,7 +54,8 @@ class Ledger:
 
     def finish(self, trial: ActiveTrial, result: Result) -> None:
         """The record and the result reach the database together."""
-        findings = [one for one in result.measured.findings if not one.matches(self._ignore)]
+        shown = (one for one in result.measured.findings if not one.matches(self._ignore))
+        findings = [one.model_copy(update=redact_within(dict(one))) for one in shown]
         result = result.measuring(findings=findings)
         error = redact(str(result.failure)) if result.failure else None
         self._update(trial, outcome=result.outcome, error=error, **dict(result.measured))
