@@ -106,6 +106,7 @@ class Measurements(Frozen):
     ranks: list[Memory] = []
     profile: Profile | None = None
     findings: list[Finding] = []
+    code: str | None = None
 
 
 class Worker(Frozen):
@@ -151,3 +152,5 @@ class TrialRecord(Frozen):
     feasible: bool = True
     """False if the trial violates a constraint. Such a trial is never the best."""
     history: list[Attempt] = []
+    code: str | None = None
+    """A hash of the user's code that the trial ran."""

@@ -31,6 +31,7 @@ class Driver:
                 self._fill_slots()
                 self._resize_pool()
                 for arrival in self._run.inbox.take(self._pool):
+                    self._run.inbox.raise_if_signalled()  # One trial may have sent very much.
                     self._handle(arrival)
         finally:
             self._life.put_back_unfinished()
@@ -66,8 +67,7 @@ class Driver:
             case Timer.SHOW_PROGRESS:
                 self._show_progress()
             case Timer.SAVE:
-                self._run.mirror.flush()
-                self._run.mirror.held.check()
+                self._life.save()
             case News(_, Note(text)):
                 self._run.note(text)
             case News(sender, Arrived() as arrived):

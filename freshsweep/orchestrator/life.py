@@ -92,6 +92,10 @@ class TrialLife:
             ended, cause = fold_parts(ends)
             self._conclude(trial, ended, trial.parts[cause])
 
+    def save(self) -> None:
+        self._run.mirror.flush()
+        self._run.mirror.held.check()
+
     def put_back_unfinished(self) -> None:
         with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
             for trial in self._table:
