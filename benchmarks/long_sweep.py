@@ -17,11 +17,6 @@ import freshsweep
 from tests.support.family import family, find
 
 MIB = 1 << 20
-LOAD = """
-import sys, optuna
-study = optuna.load_study(study_name="long", storage=sys.argv[1])
-trials = study.get_trials(deepcopy=False)
-"""
 HISTORY = """
 import gc, tracemalloc, sys, optuna
 study = optuna.load_study(study_name="long", storage=sys.argv[1])
@@ -46,15 +41,6 @@ def snapshot():
         "supervisor's descriptors": supervisor.num_fds(),
         "processes": len(family(driver.pid)),
     }
-
-
-def seconds(*arguments):
-    def once():
-        started = time.monotonic()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-        return time.monotonic() - started
-
-    return statistics.median(once() for _ in range(3))
 
 
 def main():
@@ -85,8 +71,6 @@ def main():
         history = float(subprocess.check_output([sys.executable, "-c", HISTORY, url]))
         print(f"\nThe driver grew by {grown / (trials - tenth):.0f} bytes a trial;", end=" ")
         print(f"Optuna's own history of this study holds {history:.0f}.")
-        status, load = seconds("-m", "freshsweep", "status", folder), seconds("-c", LOAD, url)
-        print(f"status took {status:.1f} s, {status / load:.2f}x of loading it with Optuna.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from contextlib import closing
@@ -16,7 +18,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.passwords import redact
 
 if TYPE_CHECKING:
-    from freshsweep.model.sweep import Sweep
+    from freshsweep.storage.lookup import StoredSweep
 
 app = typer.Typer(
     help="Hyperparameter sweeps for PyTorch in which no trial is changed by the ones before it.",
@@ -49,10 +51,16 @@ Number = Annotated[str, typer.Argument(help='A trial\'s number, or "best".')]
 LookOption = Annotated[Look, typer.Option("--format")]
 
 
-def _read(place: str) -> Sweep:
+def _find(place: str) -> StoredSweep:
     from freshsweep.storage.lookup import find_sweep
 
-    return find_sweep(place).read()
+    return find_sweep(place)
+
+
+def _keep_garbage() -> None:
+    """A short command makes little garbage, and would spend a third of its time looking for it."""
+    gc.disable()
+    atexit.register(gc.freeze)  # Python collects once more as it exits.
 
 
 def _show_version(asked: bool) -> None:
@@ -90,18 +98,22 @@ def run(target: Target, overrides: Overrides = None) -> None:
 @app.command()
 def status(sweep: SweepPlace) -> None:
     """Show outcomes, the best trial, running trials, memory and findings."""
+    _keep_garbage()
     from freshsweep.views.terminal.status import print_status
 
-    print_status(_read(sweep))
+    print_status(_find(sweep).outline())
 
 
 @app.command()
 def show(sweep: SweepPlace, number: Number) -> None:
     """Show one trial, with the end of its log."""
+    _keep_garbage()
     from freshsweep.views.digest import pick
     from freshsweep.views.terminal.show import print_trial
 
-    print_trial(found := _read(sweep), pick(found, number))
+    stored = _find(sweep)
+    facts = stored.facts()
+    print_trial(facts, pick(stored.trials, facts.directions, number))
 
 
 @app.command()
@@ -110,7 +122,7 @@ def export(sweep: SweepPlace, form: Annotated[Data, typer.Option("--format")] = 
     from freshsweep.views.export import to_csv, to_json
     from freshsweep.views.terminal.printer import write_stdout
 
-    write_stdout((to_csv if form == Data.csv else to_json)(_read(sweep).records))
+    write_stdout((to_csv if form == Data.csv else to_json)(_find(sweep).read().records))
 
 
 @app.command()
@@ -124,7 +136,7 @@ def report(
     from freshsweep.views.page.report import write_report
     from freshsweep.views.terminal.printer import write_stdout
 
-    found = _read(sweep)
+    found = _find(sweep).read()
     output = output or SweepPaths(found.dir).report
     write_report(found, output)
     write_stdout(f"{output}\n")

@@ -117,7 +117,7 @@ def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
 @_stoppable
 def replay(place: str, number: str) -> int:
     stored = find_sweep(place)
-    before = digest.pick(stored.read(), number)
+    before = digest.pick(stored.trials, stored.facts().directions, number)
     if not digest.is_finished(before):
         raise Refused(f"Trial {before.number} has not finished, so there is nothing to compare.")
     after = solo.replay(stored, before.number, _Commentary())

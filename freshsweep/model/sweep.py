@@ -1,10 +1,12 @@
 """What the driver and the storage tell the views about a sweep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from freshsweep.model.record import Frozen, TrialRecord
+from freshsweep.errors import Refused
+from freshsweep.model.record import Finding, Frozen, Memory, Outcome, TrialRecord
 
 Direction = Literal["minimize", "maximize"]
 
@@ -20,22 +22,77 @@ class Holder(Frozen):
         return f"pid {self.pid} on {self.host}"
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """A sweep as it stood when it was read."""
+class TrialOutline(NamedTuple):
+    """The fields of a record that are added up over a sweep."""
+
+    number: int
+    state: str
+    outcome: Outcome | None
+    values: list[float] | None
+    feasible: bool
+    memory: Memory
+    findings: Sequence[Finding]
+
+
+Brief = TrialRecord | TrialOutline
+AnyBrief = TypeVar("AnyBrief", bound=Brief)
+
+
+class TrialSource(Protocol):
+    """A stored study's trials, read when they are asked for."""
+
+    def count(self) -> int: ...
+
+    def record(self, number: int) -> TrialRecord | None: ...
+
+    def outlines(self) -> Sequence[Brief]:
+        """Every trial, by number."""
+
+    def contenders(self, directions: Sequence[Direction]) -> Sequence[Brief]:
+        """Trials among which the best are. Only states, values and feasibility are sure."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepFacts:
+    """A sweep without its trials."""
 
     name: str
     dir: Path
     storage: str | None
     """With its password hidden; None for a study in memory."""
     directions: list[Direction]
-    records: list[TrialRecord]
-    """By number."""
     target: int | None = None
     """The number of finished trials that the last run was asked for."""
     driver: Holder | None = None
     driver_alive: bool = False
     resume_command: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(SweepFacts):
+    """A sweep as it stood when it was read."""
+
+    records: list[TrialRecord]
+    """By number."""
+
+    def in_full(self, trial: Brief) -> TrialRecord:
+        return next(record for record in self.records if record.number == trial.number)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepOutline(SweepFacts):
+    """For a view that counts all trials, and shows only a few in full."""
+
+    records: Sequence[Brief]
+    source: TrialSource
+
+    def in_full(self, trial: Brief) -> TrialRecord:
+        if (record := self.source.record(trial.number)) is None:
+            raise Refused(f"Trial {trial.number} was deleted while the study was being read.")
+        return record
+
+
+AnySweep = Sweep | SweepOutline
 
 
 @dataclass(frozen=True)

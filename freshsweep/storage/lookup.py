@@ -9,11 +9,12 @@ import optuna
 from freshsweep.config import load_config
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
-from freshsweep.model.sweep import Direction, Sweep
+from freshsweep.model.sweep import Direction, Sweep, SweepFacts, SweepOutline, TrialSource
 from freshsweep.storage import backends, pointer
 from freshsweep.storage.format import Header, records, study_header
 from freshsweep.storage.locks import lock_for
 from freshsweep.storage.optuna_compat import check_optuna, storage_of
+from freshsweep.storage.trial_sources import source_of
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,38 @@ class StoredSweep:
     def header(self) -> Header | None:
         return study_header(self.study)
 
-    def read(self) -> Sweep:
+    @property
+    def trials(self) -> TrialSource:
+        return source_of(self.study, self.url)
+
+    def facts(self) -> SweepFacts:
         with backends.refusing(self.url):
             alive = lock_for(storage_of(self.study), self.study.study_name).is_taken()
-            return describe(self.study, self.folder, self.url, self.header, alive=alive)
+            return _facts(self.study, self.folder, self.url, self.header, alive)
+
+    def outline(self) -> SweepOutline:
+        facts, source = self.facts(), self.trials
+        return SweepOutline(**vars(facts), records=source.outlines(), source=source)
+
+    def read(self) -> Sweep:
+        with backends.refusing(self.url):
+            return Sweep(**vars(self.facts()), records=records(self.study))
 
 
 def describe(
     study: optuna.Study, folder: Path, url: str | None, header: Header | None, *, alive: bool
 ) -> Sweep:
-    return Sweep(
+    return Sweep(**vars(_facts(study, folder, url, header, alive)), records=records(study))
+
+
+def _facts(
+    study: optuna.Study, folder: Path, url: str | None, header: Header | None, alive: bool
+) -> SweepFacts:
+    return SweepFacts(
         name=study.study_name,
         dir=folder,
         storage=url and backends.shown(url),
         directions=directions_of(study),
-        records=records(study),
         target=header.target if header else None,
         driver=header.driver if header else None,
         driver_alive=alive,

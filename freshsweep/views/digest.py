@@ -8,57 +8,57 @@ from typing import get_args
 
 from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
-from freshsweep.model.sweep import Direction, Sweep
+from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, TrialSource
 from freshsweep.views.text import counted
 
 FAILURES = ("oom", "error", "invalid", "crashed", "timeout", "failed")
 _ORDER = (*get_args(Outcome), "failed", "running", "waiting")
 
 
-def is_finished(record: TrialRecord) -> bool:
+def is_finished(record: Brief) -> bool:
     return record.state not in ("RUNNING", "WAITING")
 
 
-def outcome_label(record: TrialRecord) -> str:
+def outcome_label(record: Brief) -> str:
     """The outcome; Optuna's state for a trial that is unfinished or that plain Optuna ran."""
     return record.outcome or ("failed" if record.state == "FAIL" else record.state.lower())
 
 
-def has_failed(record: TrialRecord) -> bool:
+def has_failed(record: Brief) -> bool:
     return outcome_label(record) in FAILURES
 
 
-def count_outcomes(records: Iterable[TrialRecord]) -> dict[str, int]:
+def count_outcomes(records: Iterable[Brief]) -> dict[str, int]:
     counts = Counter(map(outcome_label, records))
     return {label: counts[label] for label in _ORDER if counts[label]}
 
 
-def sweep_outcomes(sweep: Sweep) -> dict[str, int]:
+def sweep_outcomes(sweep: AnySweep) -> dict[str, int]:
     """Counts by outcome. Without a driver nothing is running, whatever the database says."""
     renamed = {} if sweep.driver_alive else {"running": "unfinished"}
     return {renamed.get(label, label): n for label, n in count_outcomes(sweep.records).items()}
 
 
-def trials_left(sweep: Sweep) -> int:
+def trials_left(sweep: AnySweep) -> int:
     finished = sum(map(is_finished, sweep.records))
     running = sum(record.state == "RUNNING" for record in sweep.records)
     return max(running, (sweep.target or 0) - finished)
 
 
-def progress_in_words(sweep: Sweep) -> str:
+def progress_in_words(sweep: AnySweep) -> str:
     finished = sum(map(is_finished, sweep.records))
     if sweep.target is not None and sweep.target >= finished:
         return f"{finished:,} of {counted(sweep.target, 'trial')} finished"
     return f"{counted(finished, 'trial')} finished"
 
 
-def why_no_best(records: Iterable[TrialRecord]) -> str:
+def why_no_best(records: Iterable[Brief]) -> str:
     if any(record.state == "COMPLETE" and not record.feasible for record in records):
         return "every complete trial violates a constraint"
     return "none has completed"
 
 
-def losses(record: TrialRecord, directions: Sequence[Direction]) -> tuple[float, ...] | None:
+def losses(record: Brief, directions: Sequence[Direction]) -> tuple[float, ...] | None:
     """The values, signed so that less is better; None for a trial that cannot be the best."""
     values = record.values or []
     if record.state != "COMPLETE" or not record.feasible or len(values) != len(directions):
@@ -71,15 +71,13 @@ def losses(record: TrialRecord, directions: Sequence[Direction]) -> tuple[float,
     )
 
 
-def best_trials(
-    records: Iterable[TrialRecord], directions: Sequence[Direction]
-) -> list[TrialRecord]:
+def best_trials(records: Iterable[AnyBrief], directions: Sequence[Direction]) -> list[AnyBrief]:
     """The best trial (the earliest, in a tie), or the Pareto front, best first objective first."""
     scored = [(loss, record) for record in records if (loss := losses(record, directions))]
     scored.sort(key=lambda pair: (pair[0], pair[1].number))
     if len(directions) == 1:
         return [record for _, record in scored[:1]]
-    front: list[tuple[tuple[float, ...], TrialRecord]] = []
+    front: list[tuple[tuple[float, ...], AnyBrief]] = []
     for loss, record in scored:
         # Only an earlier trial can dominate; with two objectives, the latest of the front would.
         rivals = front[-1:] if len(directions) == 2 else reversed(front)
@@ -88,21 +86,28 @@ def best_trials(
     return [record for _, record in front]
 
 
-def pick(sweep: Sweep, number: str) -> TrialRecord:
-    if number.lower() == "best":
-        best = best_trials(sweep.records, sweep.directions)
-        if not best:
-            raise Refused(f"There is no best trial: {why_no_best(sweep.records)}.")
-        if len(best) > 1:
-            front = ", ".join(str(record.number) for record in best[:20])
-            raise Refused(f"With several objectives, several trials are best; pick one of {front}.")
-        return best[0]
-    if not (number.isascii() and number.isdigit() and len(number) < 12):
-        raise Refused(f'"{number}" is neither a trial\'s number nor "best".')
-    if int(number) >= len(sweep.records):
-        known = f"are 0 to {len(sweep.records) - 1}" if sweep.records else "have not begun"
-        raise Refused(f"There is no trial {number}: this sweep's trials {known}.")
-    return sweep.records[int(number)]
+def pick(trials: TrialSource, directions: Sequence[Direction], name: str) -> TrialRecord:
+    """`name` is a trial's number, or "best"."""
+    if name.lower() == "best":
+        number = _only_best(trials.contenders(directions), directions)
+    elif name.isascii() and name.isdigit() and len(name) < 12:
+        number = int(name)
+    else:
+        raise Refused(f'"{name}" is neither a trial\'s number nor "best".')
+    if (record := trials.record(number)) is None:
+        known = f"are 0 to {count - 1}" if (count := trials.count()) else "have not begun"
+        raise Refused(f"There is no trial {name}: this sweep's trials {known}.")
+    return record
+
+
+def _only_best(records: Sequence[Brief], directions: Sequence[Direction]) -> int:
+    best = best_trials(records, directions)
+    if not best:
+        raise Refused(f"There is no best trial: {why_no_best(records)}.")
+    if len(best) > 1:
+        front = ", ".join(str(record.number) for record in best[:20])
+        raise Refused(f"With several objectives, several trials are best; pick one of {front}.")
+    return best[0].number
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ class FindingGroup:
     trials: list[int]
 
 
-def group_findings(records: Iterable[TrialRecord]) -> list[FindingGroup]:
+def group_findings(records: Iterable[Brief]) -> list[FindingGroup]:
     """Each distinct finding once: leaks before advice, then by size and by count of trials.
 
     Libraries' own leftovers are not among them, since the user can change nothing there.

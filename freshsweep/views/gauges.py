@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from freshsweep.model.record import Memory, Profile, TrialRecord
+from freshsweep.model.sweep import AnyBrief
 from freshsweep.views.text import UNKNOWN, format_size, one_line
 
 Sized = list[tuple[TrialRecord, int]]
@@ -42,7 +43,7 @@ def in_use(memories: Iterable[Memory]) -> tuple[Gauge, ...]:
     return (*GPU_GAUGES, *HOST_GAUGES) if uses_gpu(memories) else HOST_GAUGES
 
 
-def measured(records: Iterable[TrialRecord], gauge: Gauge) -> Sized:
+def measured(records: Iterable[AnyBrief], gauge: Gauge) -> list[tuple[AnyBrief, int]]:
     return [(r, size) for r in records if (size := gauge.read(r.memory)) is not None]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from freshsweep.model.record import Attempt, TrialRecord
-from freshsweep.model.sweep import Sweep
+from freshsweep.model.sweep import SweepFacts
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
@@ -25,7 +25,7 @@ LOG_LINE_LENGTH = 2000
 _COLOURS_AND_CURSOR_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def print_trial(sweep: Sweep, record: TrialRecord) -> None:
+def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
     out = Printer.stdout()
     _print_result(out, sweep, record)
     _print_mapping(out, "Parameters", record.params)
@@ -46,7 +46,7 @@ def print_trial(sweep: Sweep, record: TrialRecord) -> None:
         _print_log(out, TrialFiles(sweep.dir, record.number))
 
 
-def _print_result(out: Printer, sweep: Sweep, record: TrialRecord) -> None:
+def _print_result(out: Printer, sweep: SweepFacts, record: TrialRecord) -> None:
     label = digest.outcome_label(record)
     if record.state == "RUNNING" and not sweep.driver_alive:
         label = "unfinished (no driver is running)"

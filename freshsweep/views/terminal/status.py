@@ -3,8 +3,7 @@
 import shlex
 import statistics
 
-from freshsweep.model.record import TrialRecord
-from freshsweep.model.sweep import Sweep
+from freshsweep.model.sweep import AnySweep, Brief
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import Printer
@@ -23,7 +22,7 @@ from freshsweep.views.text import (
 MOST_ROWS = 16
 
 
-def print_status(sweep: Sweep) -> None:
+def print_status(sweep: AnySweep) -> None:
     out = Printer.stdout()
     _print_outcomes(out, sweep)
     _print_driver(out, sweep)
@@ -36,7 +35,7 @@ def print_status(sweep: Sweep) -> None:
     out.table(_places(sweep), indent=0, fold=False)
 
 
-def print_summary(sweep: Sweep) -> None:
+def print_summary(sweep: AnySweep) -> None:
     out = Printer.stdout()
     _print_outcomes(out, sweep)
     best = _print_best(out, sweep)
@@ -55,21 +54,21 @@ def print_summary(sweep: Sweep) -> None:
     out.table(rows, indent=0, fold=False)
 
 
-def _places(sweep: Sweep) -> list[list[str]]:
+def _places(sweep: AnySweep) -> list[list[str]]:
     return [
         ["Folder", one_line(str(sweep.dir))],
         ["Storage", one_line(sweep.storage or "in memory")],
     ]
 
 
-def _print_outcomes(out: Printer, sweep: Sweep) -> None:
+def _print_outcomes(out: Printer, sweep: AnySweep) -> None:
     out.line(f"Sweep {one_line(sweep.name)}: {digest.progress_in_words(sweep)}", "bold")
     counts = digest.sweep_outcomes(sweep)
     if counts:
         out.line(", ".join(f"{count:,} {name}" for name, count in counts.items()), indent=2)
 
 
-def _print_driver(out: Printer, sweep: Sweep) -> None:
+def _print_driver(out: Printer, sweep: AnySweep) -> None:
     who = f" ({one_line(str(sweep.driver))})" if sweep.driver else ""
     if sweep.driver_alive:
         out.line(f"The driver is running{who}.", "green", 2)
@@ -83,13 +82,13 @@ def _print_driver(out: Printer, sweep: Sweep) -> None:
         out.line("No driver is running.", indent=2)
 
 
-def _print_best(out: Printer, sweep: Sweep) -> list[TrialRecord]:
+def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
     best = digest.best_trials(sweep.records, sweep.directions)
     directions = ", ".join(sweep.directions)
     if not best:
         out.heading(f"No best trial: {digest.why_no_best(sweep.records)}")
     elif len(sweep.directions) == 1:
-        record = best[0]
+        record = sweep.in_full(best[0])
         value = format_values(record.values)
         out.heading(f"Best: trial {record.number}, value {value} ({directions})")
         out.table([[one_line(name), format_value(value)] for name, value in record.params.items()])
@@ -97,20 +96,20 @@ def _print_best(out: Printer, sweep: Sweep) -> list[TrialRecord]:
         out.heading(f"Pareto front: {counted(len(best), 'trial')} ({directions})")
         rows = [
             [str(record.number), format_values(record.values), format_params(record.params)]
-            for record in best[:MOST_ROWS]
+            for record in map(sweep.in_full, best[:MOST_ROWS])
         ]
         out.table([["trial", "values", "parameters"], *rows], header_rows=1)
         _print_rest(out, len(best))
     return best
 
 
-def _print_running(out: Printer, sweep: Sweep) -> None:
+def _print_running(out: Printer, sweep: AnySweep) -> None:
     running = [record for record in sweep.records if record.state == "RUNNING"]
     if not running:
         return
     out.heading("Running" if sweep.driver_alive else "Unfinished")
     rows = []
-    for record in running[:MOST_ROWS]:
+    for record in map(sweep.in_full, running[:MOST_ROWS]):
         worker = record.worker or (record.history[-1].worker if record.history else None)
         where = [one_line(worker.node)] if worker else []
         if worker and worker.gpus:
@@ -122,9 +121,9 @@ def _print_running(out: Printer, sweep: Sweep) -> None:
     _print_rest(out, len(running))
 
 
-def _print_failures(out: Printer, sweep: Sweep) -> None:
+def _print_failures(out: Printer, sweep: AnySweep) -> None:
     """Each outcome's latest cause, in one line: the traceback belongs to `show`."""
-    failed: dict[str, list[TrialRecord]] = {}
+    failed: dict[str, list[Brief]] = {}
     for record in sweep.records:
         if (label := digest.outcome_label(record)) in digest.FAILURES:
             failed.setdefault(label, []).append(record)
@@ -133,12 +132,12 @@ def _print_failures(out: Printer, sweep: Sweep) -> None:
     for label, records in failed.items():
         numbers = format_numbers(record.number for record in records)
         out.line(f"{label}: {'trial' if len(records) == 1 else 'trials'} {numbers}", "red", 2)
-        if cause := first_line(records[-1].error):
+        if cause := first_line(sweep.in_full(records[-1]).error):
             prefix = f"trial {records[-1].number}: " if len(records) > 1 else ""
             out.line(prefix + shorten(cause, 500), indent=4)
 
 
-def _print_memory(out: Printer, sweep: Sweep) -> None:
+def _print_memory(out: Printer, sweep: AnySweep) -> None:
     rows = []
     for gauge in gauges.in_use(record.memory for record in sweep.records):
         if sized := gauges.measured(sweep.records, gauge):
@@ -150,7 +149,7 @@ def _print_memory(out: Printer, sweep: Sweep) -> None:
         out.table([["", "median", "largest", "in trial"], *rows], header_rows=1, figures=True)
 
 
-def _print_findings(out: Printer, sweep: Sweep) -> None:
+def _print_findings(out: Printer, sweep: AnySweep) -> None:
     if groups := digest.group_findings(sweep.records):
         out.heading("Findings")
     for group in groups[:MOST_ROWS]:

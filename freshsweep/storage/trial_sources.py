@@ -1,0 +1,104 @@
+"""Reading as little of a study as a view needs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import optuna
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial
+
+from freshsweep.model.record import Finding, Frozen, Memory, Outcome, TrialRecord
+from freshsweep.model.sweep import Brief, Direction, TrialOutline, TrialSource
+from freshsweep.storage import backends, optuna_compat
+from freshsweep.storage.format import KEY, record_of, records
+
+LEADERS = 100
+"""So many of the best values are tried for a feasible one, before all are."""
+
+
+def source_of(study: optuna.Study, url: str) -> TrialSource:
+    database = optuna_compat.database_of(optuna_compat.storage_of(study))
+    if database and optuna_compat.is_tested():
+        return SqlSource(database, optuna_compat.study_id(study), url)
+    return LoadedSource(study, url)
+
+
+class LoadedSource:
+    """For any storage and any Optuna: it loads the whole study, once."""
+
+    def __init__(self, study: optuna.Study, url: str) -> None:
+        self._study, self._url = study, url
+
+    @cached_property
+    def _records(self) -> list[TrialRecord]:
+        with backends.refusing(self._url):
+            return records(self._study)
+
+    def count(self) -> int:
+        return len(self._records)
+
+    def record(self, number: int) -> TrialRecord | None:
+        return next((record for record in self._records if record.number == number), None)
+
+    def outlines(self) -> Sequence[Brief]:
+        return self._records
+
+    def contenders(self, directions: Sequence[Direction]) -> Sequence[Brief]:
+        return self._records
+
+
+class SqlSource:
+    """Parameters, reports and user attributes are most of a study, and stay in the database."""
+
+    def __init__(self, database: RDBStorage, study_id: int, url: str) -> None:
+        from freshsweep.storage.optuna_compat.sql_reader import SqlReader
+
+        self._database, self._url = database, url
+        self._tables = SqlReader(database.engine, study_id)
+
+    def count(self) -> int:
+        with backends.refusing(self._url):
+            return self._tables.count()
+
+    def record(self, number: int) -> TrialRecord | None:
+        with backends.refusing(self._url):
+            trial_id = self._tables.trial_id(number)
+            return None if trial_id is None else record_of(self._database.get_trial(trial_id))
+
+    def outlines(self) -> Sequence[Brief]:
+        with backends.refusing(self._url):
+            return list(map(_outline_of, self._tables.bare_trials([KEY])))
+
+    def contenders(self, directions: Sequence[Direction]) -> Sequence[Brief]:
+        with backends.refusing(self._url):
+            trials = []
+            if len(directions) == 1:
+                trials = self._tables.bare_trials(ids=self._tables.leading(directions[0], LEADERS))
+            if not any(map(optuna_compat.is_feasible, trials)):
+                trials = self._tables.bare_trials()
+            return list(map(_outline_of, trials))
+
+
+class _Gist(Frozen):
+    """The part of a trial's entry that is in its outline."""
+
+    outcome: Outcome | None = None
+    memory: Memory = Memory()
+    findings: tuple[Finding, ...] = ()
+
+
+_NO_GIST = _Gist()
+_PLAIN_GISTS = {"COMPLETE": _Gist(outcome="complete"), "PRUNED": _Gist(outcome="pruned")}
+
+
+def _outline_of(trial: FrozenTrial) -> TrialOutline:
+    """It must agree with `record_of`."""
+    state, stored = trial.state.name, trial.system_attrs.get(KEY)
+    if stored is not None and trial.state.is_finished():
+        gist = _Gist.model_validate_json(stored)
+    else:
+        gist = _PLAIN_GISTS.get(state, _NO_GIST)
+    feasible = optuna_compat.is_feasible(trial)
+    return TrialOutline(
+        trial.number, state, gist.outcome, trial.values, feasible, gist.memory, gist.findings
+    )
