@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
 import sys
 from contextlib import closing
 from enum import StrEnum
@@ -13,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from freshsweep.errors import FreshsweepError
+from freshsweep import passwords
+from freshsweep.cli.ending import OwnStatus, exit_status
 from freshsweep.model.paths import SweepPaths
-from freshsweep.passwords import redact
 
 if TYPE_CHECKING:
     from freshsweep.storage.lookup import StoredSweep
@@ -67,7 +66,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         import freshsweep
 
-        print(f"freshsweep {freshsweep.__version__}")
+        print(f"freshsweep {freshsweep.__version__}", flush=True)
         raise typer.Exit
 
 
@@ -92,7 +91,7 @@ def run(target: Target, overrides: Overrides = None) -> None:
         pool.prepare()
         from freshsweep.cli import running
 
-        raise typer.Exit(running.run(config, [target, *(overrides or [])], pool))
+        raise OwnStatus(running.run(config, [target, *(overrides or [])], pool))
 
 
 @app.command()
@@ -133,13 +132,17 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page that opens offline."""
+    from freshsweep.storage.backends import file_of
+    from freshsweep.views.page.destination import is_stdout
     from freshsweep.views.page.report import write_report
     from freshsweep.views.terminal.printer import write_stdout
 
-    found = _find(sweep).read()
-    output = output or SweepPaths(found.dir).report
-    write_report(found, output)
-    write_stdout(f"{output}\n")
+    stored = _find(sweep)
+    output = output or SweepPaths(stored.folder).report
+    write_report(stored.read(), output, file_of(stored.url))
+    if not is_stdout(output):
+        write_stdout(f"{output}\n")
+        raise OwnStatus(0)
 
 
 @app.command()
@@ -147,7 +150,7 @@ def check(target: Target, overrides: Overrides = None, form: LookOption = Look.t
     """Run the objective twice in one worker, and name what it leaves behind."""
     from freshsweep.cli import running
 
-    raise typer.Exit(running.check(target, overrides or [], as_json=form == Look.json))
+    raise OwnStatus(running.check(target, overrides or [], as_json=form == Look.json))
 
 
 @app.command()
@@ -162,7 +165,7 @@ def compare(
     """Run each setting in a fresh process with the same seed, and show memory side by side."""
     from freshsweep.cli import running
 
-    raise typer.Exit(running.compare(target, settings, as_json=form == Look.json))
+    raise OwnStatus(running.compare(target, settings, as_json=form == Look.json))
 
 
 @app.command()
@@ -170,18 +173,9 @@ def replay(sweep: SweepPlace, number: Number) -> None:
     """Run a trial again with its seed, and say whether the value is the same."""
     from freshsweep.cli import running
 
-    raise typer.Exit(running.replay(sweep, number))
+    raise OwnStatus(running.replay(sweep, number))
 
 
 def main() -> None:
-    try:
-        app(prog_name="freshsweep")
-    except FreshsweepError as error:
-        print(f"freshsweep: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except OSError as error:  # Such as a full disk.
-        print(f"freshsweep: {redact(str(error))}", file=sys.stderr)
-        sys.exit(1)
+    passwords.known()  # The environment's secrets are hidden from here on.
+    sys.exit(exit_status(lambda: app(prog_name="freshsweep")))

@@ -4,6 +4,7 @@ import functools
 import shlex
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ParamSpec
 
 from freshsweep.config import Config, load_config, parse_value
@@ -53,7 +54,10 @@ def run(config: Config, arguments: list[str], pool: Pool) -> int:
             stop = error
         sweep = held.sweep(alive=False) if held.has_begun else None
     if sweep:
-        print_summary(sweep)
+        try:  # After a stop, the command that resumes it is the last line, and only that.
+            print_summary(sweep if stop is None else replace(sweep, resume_command=None))
+        except OSError as error:
+            _say(f"freshsweep: The summary cannot be written: {error.strerror}")
     if stop is not None:
         _say(f"freshsweep: {stop}" if isinstance(stop, Halted) else "Stopped.")
         _say(f"To resume, run the same command: {command}")

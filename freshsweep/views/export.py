@@ -35,7 +35,7 @@ def to_csv(records: Sequence[TrialRecord]) -> str:
         *_RUN_COLUMNS,
         *Memory.model_fields,
         *(f"worker.{name}" for name in Worker.model_fields),
-        *("compute_dtype", "findings", "error", "log"),
+        *("compute_dtype", "findings", "error", "log", "code"),
     ]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -89,6 +89,7 @@ def _flatten(record: TrialRecord) -> dict[str, object]:
     row["findings"] = "; ".join(f"{finding.kind}: {finding.where}" for finding in record.findings)
     row["error"] = first_line(record.error)
     row["log"] = record.log
+    row["code"] = record.code
     return row
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from freshsweep.model.units import format_bytes, format_seconds
-from freshsweep.passwords import redact
+from freshsweep.passwords import redact, redact_within
 
 UNKNOWN = "unknown"
 
@@ -31,12 +31,17 @@ def shorten(text: str, limit: int) -> str:
 
 
 def first_line(text: str | None) -> str:
-    return (text or "").strip().partition("\n")[0].rstrip()
+    return redact(text or "").strip().partition("\n")[0].rstrip()
+
+
+def spelled(value: object) -> str:
+    """In full. The strings in a list lose their passwords before `str` escapes them."""
+    return one_line(str(redact_within(value)))
 
 
 def format_value(value: object) -> str:
     """A parameter or an objective's value, to six digits."""
-    return f"{value:.6g}" if isinstance(value, float) else one_line(str(value))
+    return f"{value:.6g}" if isinstance(value, float) else spelled(value)
 
 
 def format_values(values: Sequence[float] | None) -> str:

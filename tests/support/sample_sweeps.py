@@ -74,29 +74,29 @@ def write_log(folder, number, text):
     files.log.write_bytes(text.encode("utf-8", "surrogateescape"))
 
 
-def hostile_sweep(folder):
+def hostile_sweep(folder, text=HOSTILE):
     """Hostile text in every field that a user controls."""
-    worker = Worker(id=HOSTILE, node=HOSTILE, pid=1, gpus=[HOSTILE])
+    worker = Worker(id=text, node=text, pid=1, gpus=[text])
     outcomes = ["complete"] * 10 + ["error", "oom", None]
     records = [
         trial(
             number,
             float(number) if outcome == "complete" else None,
             outcome,
-            params={HOSTILE: HOSTILE + str(number % 2), "url": "postgresql://me:hunter2@db/x"},
-            user_attrs={HOSTILE: HOSTILE},
-            error=f"{HOSTILE}\n{HOSTILE}" if outcome == "error" else None,
+            params={text: text + str(number % 2), "url": "postgresql://me:hunter2@db/x"},
+            user_attrs={text: text},
+            error=f"{text}\n{text}" if outcome == "error" else None,
             log=TrialFiles.log_name(number),
             worker=worker,
             memory=gpu_memory((1 + number % 2) * GIB),
-            profile=Profile(compute_dtype=HOSTILE, parameters={HOSTILE: 1}),
-            findings=[Finding(kind="memory", where=HOSTILE, detail=HOSTILE)],
+            profile=Profile(compute_dtype=text, parameters={text: 1}),
+            findings=[Finding(kind="memory", where=text, detail=text)],
             history=[Attempt(started=EPOCH, ended=EPOCH + 1, end=outcome, worker=worker)],
         )
         for number, outcome in enumerate(outcomes)
     ]
-    write_log(folder, 10, HOSTILE)
-    return sweep(records, name=HOSTILE, dir=folder, resume_command=HOSTILE)
+    write_log(folder, 10, text)
+    return sweep(records, name=text, dir=folder, resume_command=text)
 
 
 def training_sweep(count, *, gpu=True, objectives=1):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import sys
 from datetime import datetime
 from importlib import resources
 from pathlib import Path
@@ -9,21 +10,30 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from freshsweep.errors import Refused
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, text
-from freshsweep.views.page import answer, memory_use, parameters, plots, table, timeline
+from freshsweep.views.page import (
+    answer,
+    destination,
+    memory_use,
+    parameters,
+    plots,
+    table,
+    timeline,
+)
 
 
-def write_report(sweep: Sweep, output: Path) -> None:
-    page = render(sweep)
+def write_report(sweep: Sweep, output: Path, database: Path | None = None) -> None:
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8")
+        destination.check(output, sweep.dir, database)
+        page = render(sweep).encode()
+        if destination.is_stdout(output):
+            sys.stdout.buffer.write(page)
+            sys.stdout.flush()
+        else:
+            destination.save(page, output)
     except OSError as error:
-        raise Refused(
-            f"cannot write the report to {output}: {error.strerror}. Name another file."
-        ) from error
+        raise destination.refusal(output, error.strerror) from error
 
 
 def render(sweep: Sweep) -> str:

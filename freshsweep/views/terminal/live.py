@@ -13,8 +13,10 @@ from freshsweep.model.sweep import Direction, Observer, Progress, Sweep
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import GAP, Printer, is_terminal
+from freshsweep.views.terminal.standard_streams import GUARD
 from freshsweep.views.terminal.stderr import ProgressStream
 from freshsweep.views.text import (
+    clean,
     counted,
     first_line,
     format_duration,
@@ -78,12 +80,17 @@ class LiveDisplay(Observer):
         self._next_redraw = 0.0
 
     def __enter__(self) -> Self:
+        GUARD.__enter__()
+        self._stream.open()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._bar:
-            self._bar.stop()
-        self._stream.finish(EXIT_PATIENCE_S)
+        try:
+            if self._bar:
+                self._bar.stop()
+            self._stream.finish(EXIT_PATIENCE_S)
+        finally:
+            GUARD.__exit__()
 
     def begin(self, sweep: Sweep) -> None:
         self._tally = Tally(sweep.directions, sweep.target)
@@ -143,7 +150,7 @@ class LiveDisplay(Observer):
         return " | ".join(filter(None, [line, *facts, format_params(record.params), cause]))
 
     def _print_new_traceback(self, record: TrialRecord) -> None:
-        cause, _, traceback = (record.error or "").strip().partition("\n")
+        cause, _, traceback = clean(record.error or "").strip().partition("\n")
         if not traceback.strip() or record.outcome == "oom":
             return
         # The same exception from the same place is the same error, whatever its message holds.

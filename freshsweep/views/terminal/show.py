@@ -6,6 +6,7 @@ from datetime import datetime
 
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import SweepFacts
+from freshsweep.passwords import redact
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
@@ -17,6 +18,7 @@ from freshsweep.views.text import (
     format_size,
     one_line,
     shorten,
+    spelled,
 )
 
 LOG_LINES = 30
@@ -41,7 +43,7 @@ def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
         print_finding(out, finding)
     if record.error:
         out.heading("Error")
-        out.line(record.error.rstrip(), indent=2)
+        out.line(redact(record.error).rstrip(), indent=2)
     if record.log:
         _print_log(out, TrialFiles(sweep.dir, record.number))
 
@@ -59,13 +61,15 @@ def _print_result(out: Printer, sweep: SweepFacts, record: TrialRecord) -> None:
         rows.append([name, ", ".join(map(str, record.values))])
     rows.append(["seed", UNKNOWN if record.seed is None else str(record.seed)])
     rows.append(["time", format_duration(record.duration_s)])
+    if record.code:
+        rows.append(["code", one_line(record.code)])
     out.table(rows)
 
 
 def _print_mapping(out: Printer, title: str, mapping: Mapping[str, object]) -> None:
     if mapping:
         out.heading(title)
-        out.table([[one_line(k), one_line(str(v))] for k, v in mapping.items()], fold=False)
+        out.table([[one_line(k), spelled(v)] for k, v in mapping.items()], fold=False)
 
 
 def _attempt_row(index: int, attempt: Attempt) -> list[str]:
@@ -104,7 +108,7 @@ def _print_log(out: Printer, files: TrialFiles) -> None:
         lines = files.last_lines(LOG_LINES) or ["(empty)"]
     except OSError as error:
         lines = [f"(it cannot be read: {error.strerror})"]
-    for line in lines:
+    for line in redact("\n".join(lines)).split("\n"):
         # A progress bar is shown in its final state.
         final = _COLOURS_AND_CURSOR_MOVES.sub("", line).rstrip().rpartition("\r")[2]
         out.line(shorten(final.expandtabs(), LOG_LINE_LENGTH), indent=2)

@@ -41,7 +41,7 @@ def print_summary(sweep: AnySweep) -> None:
     best = _print_best(out, sweep)
     _print_failures(out, sweep)
     _print_findings(out, sweep)
-    folder = one_line(shlex.quote(str(sweep.dir)))
+    folder = shlex.quote(one_line(str(sweep.dir)))
     rows = _places(sweep)
     if sweep.storage is not None:  # No other process can read a study that is in memory.
         failed = [r for r in sweep.records if digest.has_failed(r)]

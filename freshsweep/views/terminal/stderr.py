@@ -20,7 +20,9 @@ class ProgressStream:
         self._backlog = bytearray()
         self.encoding = encoding_of(stream)
         self._terminal: int | None = None
-        if stream is not None and self.isatty():
+
+    def open(self) -> None:
+        if (stream := self._stream) is not None and self.isatty():
             # Unlike a pipe, a terminal that polls as ready may block in the middle of a write.
             with contextlib.suppress(OSError, ValueError):
                 flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
@@ -54,7 +56,11 @@ class ProgressStream:
             descriptor = self._terminal or self._stream.fileno()
             poller = select.poll()
             poller.register(descriptor, select.POLLOUT)
-            while self._backlog and poller.poll(max(deadline - time.monotonic(), 0) * 1000):
+            while self._backlog and (
+                ready := poller.poll(max(deadline - time.monotonic(), 0) * 1000)
+            ):
+                if ready[0][1] != select.POLLOUT:  # The caller may have made SIGPIPE fatal.
+                    raise BrokenPipeError
                 del self._backlog[: os.write(descriptor, self._backlog[: select.PIPE_BUF])]
         except BlockingIOError:
             pass

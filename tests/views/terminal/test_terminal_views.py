@@ -123,6 +123,7 @@ def test_show(printed, tmp_path):
         "error",
         params={"lr": 0.123456789},
         seed=1234,
+        code="1a2b3c",
         error=error_text(),
         log="trials/7/log.txt",
         memory=gpu_memory(2 * GIB),
@@ -135,6 +136,7 @@ def test_show(printed, tmp_path):
     assert {
         "Trial 7 of digits: error",
         "seed 1234",
+        "code 1a2b3c",
         "lr 0.123456789",
         "GPU peak allocated 2 GiB 1 GiB 2 GiB",
         "parameters float32 4 MiB",
