@@ -1,10 +1,12 @@
 #!/bin/sh
-# Installs the two programs that the tests start, PostgreSQL and Chromium, if they are missing.
+# Installs the programs that the tests start, if they are missing.
 set -eu
 
 missing=
 command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ||
     missing=postgresql
+command -v mariadbd >/dev/null || [ -x /usr/sbin/mariadbd ] || missing="$missing mariadb-server-core"
+command -v pgbouncer >/dev/null || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
 command -v chromium >/dev/null || missing="$missing chromium"
 [ -n "$missing" ] || exit 0
 

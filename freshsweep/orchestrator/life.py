@@ -16,6 +16,7 @@ from freshsweep.orchestrator.state import ActiveTrial, Part, Phase, SupervisorSt
 from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.orchestrator.study.ledger import Ledger
 from freshsweep.storage.format import record_of
+from freshsweep.storage.outside import OUTCOMES
 from freshsweep.wire.folding import fold_parts
 from freshsweep.wire.messages import Call, Down, Ended, Failure, Plan, Result, Stop, Task
 
@@ -43,6 +44,9 @@ class TrialLife:
 
     def start(self, trial: ActiveTrial, parts: list[Part]) -> None:
         pickled = self._ledger.attempt_started(trial)
+        if self._ledger.is_finished(trial):
+            self._yield_to_the_study(trial)
+            return
         nodes = {part.supervisor.node for part in parts}
         neighbours = [part for part in self._table.open_parts() if part.supervisor.node in nodes]
         shared = {part.supervisor.node for part in neighbours}
@@ -80,7 +84,9 @@ class TrialLife:
     def part_ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
         """A part that fails stops the others. The attempt is over once the last has ended."""
         part.end = end
-        if others := [other for other in trial.parts if not other.end]:
+        if self._ledger.is_finished(trial):
+            self._yield_to_the_study(trial)
+        elif others := [other for other in trial.parts if not other.end]:
             result = end.result if isinstance(end, Ended) else _lost(end.reason)
             if result.outcome != "complete":
                 for other in others:
@@ -94,15 +100,38 @@ class TrialLife:
 
     def save(self) -> None:
         self._run.mirror.flush()
-        self._run.mirror.held.check()
+        self._run.mirror.look_outside()
+        for trial in self._table:
+            if self._ledger.is_finished(trial):
+                self._yield_to_the_study(trial)
 
     def put_back_unfinished(self) -> None:
-        with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
-            for trial in self._table:
-                if not self._ledger.stored(trial).state.is_finished():
-                    self._ledger.put_back(trial)
-                    self._table.move(trial, Phase.PUT_BACK)
+        try:
+            with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
+                for trial in self._table:
+                    if not self._ledger.is_finished(trial):
+                        self._ledger.put_back(trial)
+                        self._table.move(trial, Phase.PUT_BACK)
+                self._run.mirror.flush()
+        except KeyboardInterrupt:
+            self._run.mirror.forget_unsaved()
+            raise
+
+    def _yield_to_the_study(self, trial: ActiveTrial) -> None:
+        """Somebody else has finished the trial. That stands, whatever its attempt comes to."""
+        state = self._ledger.stored(trial).state.name
+        running = [part for part in trial.parts if not part.end]
+        result = Result(OUTCOMES[state])
+        if not trial.is_yielding:
+            trial.is_yielding = True
+            stopped = ", so it is stopped" if running else ", and that stands"
+            self._run.note(f"Trial {trial.number} was set to {state} from outside{stopped}.")
+            for part in running:
+                self._pool.send(part.supervisor.id, Stop(trial.key, result))
+        if not running:
             self._run.mirror.flush()
+            self._table.drop(trial, f"set to {state} from outside")
+            self._announce(trial, result)
 
     def _conclude(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
         """`part` is the one whose result stands."""
@@ -162,8 +191,13 @@ class TrialLife:
             self._finish(trial, _lost(f"{died} {down.reason}"))
 
     def _finish(self, trial: ActiveTrial, result: Result) -> None:
-        self._ledger.finish(trial, result)
-        self._table.move(trial, Phase.FINISHED, result.summary)
+        if self._ledger.finish(trial, result):
+            self._table.move(trial, Phase.FINISHED, result.summary)
+            self._announce(trial, result)
+        else:
+            self._yield_to_the_study(trial)
+
+    def _announce(self, trial: ActiveTrial, result: Result) -> None:
         stored = self._ledger.stored(trial)
         self._run.observer.finished(record_of(stored))
         self._goal.finished(self._run.study, stored, result)

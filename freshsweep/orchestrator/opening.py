@@ -1,6 +1,8 @@
 """The one way to open a study for a run: take its lock, and put the mirror before its storage."""
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,11 +16,16 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import resume
-from freshsweep.storage import backends, lookup, optuna_compat
+from freshsweep.storage import backends, faults, journals, lookup, optuna_compat
 from freshsweep.storage.format import study_header
 from freshsweep.storage.held import holding
-from freshsweep.storage.locks import FileLock, Lock, lock_for
+from freshsweep.storage.locks import file_lock_for, lock_for
+from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import storage_of, study_id
+from freshsweep.storage.patience import Patience
+
+_PAUSE_S = 0.5
+_REMINDER_S = 60.0
 
 
 @contextmanager
@@ -29,12 +36,13 @@ def open_study(
     if optuna_compat.is_optimizing(study):
         raise RuntimeError("This study is being optimized already; the calls cannot be nested.")
     storage, name = storage_of(study), study.study_name
-    lock = lock_for(storage, name)
-    with (
-        holding(lock, name, lambda: storage),
-        _entered(Run(study, lock, folder, observer, seed)) as run,
-    ):
-        yield run
+    while isinstance(storage, Mirror):  # Another thread's run, whose lock will refuse this one.
+        storage = storage.held.storage
+    lock, patience = lock_for(storage, name), Patience(storage, _pausing(observer))
+    with ExitStack() as stack:
+        with backends.refusing(backends.url_of(storage) or "of the study"):
+            stack.enter_context(holding(lock, name, lambda: storage, patience))
+        yield stack.enter_context(_entered(Run(study, lock, folder, observer, seed)))
 
 
 @contextmanager
@@ -42,22 +50,25 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
     """The config's study, which is created if need be."""
     optuna_compat.check_optuna()
     url = config.storage_url or backends.sqlite_url(SweepPaths(config.folder).database)
+    name, pause = config.name, _pausing(observer)
     with ExitStack() as stack:
-        lock: Lock | None = None
-        if file := backends.file_of(url):  # Locked first: two drivers must not both create it.
-            lock = FileLock(file, config.name)
-            with backends.refusing(url):
-                stack.enter_context(
-                    holding(lock, config.name, lambda: backends.open_storage(url, create=False))
-                )
-                backends.mend_journal(url)
-        storage = backends.open_storage(url, create=True)
         with backends.refusing(url):
-            study = _load_or_create(config, storage)
-            if lock is None:
-                lock = lock_for(storage, config.name)
-                stack.enter_context(holding(lock, config.name, lambda: storage))
-            study = _with_direction(config, study)
+            patience = Patience(url, pause)
+            if on_file := file_lock_for(url, name):  # First: two drivers must not both create it.
+                stack.enter_context(
+                    holding(
+                        on_file, name, lambda: backends.open_storage(url, create=False), patience
+                    )
+                )
+            storage = patience.call(lambda: backends.connect(url, create=True), faults.is_stall)
+            patience = Patience(storage, pause)
+            patience.call(lambda: journals.mend(storage))
+            study = patience.call(lambda: _load_or_create(config, storage))
+            lock = lock_for(storage, name, on_file)
+            stack.enter_context(holding(lock, name, lambda: storage, patience))
+            if lookup.directions_of(study) != config.direction:
+                study = patience.call(lambda: _with_other_direction(config, storage))
+                patience.call(lock.acquire)  # A lease went with the study that was deleted.
         run = stack.enter_context(_entered(Run(study, lock, config.folder, observer, config.seed)))
         study.sampler = make_sampler(config, run.seed, len(run.mirror.trials))
         study.pruner = make_pruner(config)
@@ -66,8 +77,24 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
 
 @contextmanager
 def _entered(run: Run) -> Iterator[Run]:
-    with closing(run.log), optuna_compat.optimizing(run.study, run.mirror), run.inbox:
+    mirror = run.mirror
+    with closing(run.log), optuna_compat.optimizing(run.study, mirror), closing(mirror), run.inbox:
         yield run
+        mirror.flush()  # What other threads wrote while the workers were ended.
+
+
+def _pausing(observer: Observer) -> Callable[[str], None]:
+    """Before and after the run, when a signal takes its usual course."""
+    reminded = -math.inf
+
+    def pause(cause: str) -> None:
+        nonlocal reminded
+        if time.monotonic() - reminded >= _REMINDER_S:
+            reminded = time.monotonic()
+            observer.note(f"Waiting for the database ({cause}).")
+        time.sleep(_PAUSE_S)
+
+    return pause
 
 
 def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
@@ -80,13 +107,13 @@ def _load_or_create(config: Config, storage: BaseStorage) -> optuna.Study:
     return optuna.Study(config.name, storage)
 
 
-def _with_direction(config: Config, study: optuna.Study) -> optuna.Study:
+def _with_other_direction(config: Config, storage: BaseStorage) -> optuna.Study:
+    study = _load_or_create(config, storage)
     stored = lookup.directions_of(study)
     if stored == config.direction:
         return study
     # A first try that ran nothing binds nobody.
     if study_header(study) and not study.get_trials(deepcopy=False):
-        storage = storage_of(study)
         storage.delete_study(study_id(study))
         return _load_or_create(config, storage)
     raise ConfigError(

@@ -91,6 +91,8 @@ class ActiveTrial:
     suspect: SupervisorState | None = None
     """Where it failed, while it is tried elsewhere to learn which of the two is at fault."""
     losses: int = 0
+    is_yielding: bool = False
+    """It is being stopped, because somebody else has finished it in the study."""
 
     @property
     def key(self) -> Key:
@@ -124,6 +126,11 @@ class TrialTable:
         if phase not in _TRANSITIONS:
             del self._trials[trial.number]
         self._log(f"Trial {trial.number} {phase}" + (f": {detail}" if detail else ""))
+
+    def drop(self, trial: ActiveTrial, why: str) -> None:
+        """For a trial that somebody else has finished, in whatever phase."""
+        del self._trials[trial.number]
+        self._log(f"Trial {trial.number} dropped: {why}")
 
     def having(self, phase: Phase) -> list[ActiveTrial]:
         return [trial for trial in self._trials.values() if trial.phase is phase]

@@ -5,10 +5,13 @@ from typing import Any
 
 MAX_KEY_CHARACTERS = 512
 MAX_VALUE_BYTES = 16 << 20
-MAX_STEP = 2**31 - 1
 
 
-def storable(key: str, value: Any) -> Any:
+def stored_bytes(value: Any) -> int:
+    return len(json.dumps(value))
+
+
+def storable(key: str, value: Any, room: int = MAX_VALUE_BYTES) -> Any:
     """The value as the database would give it back, with arrays and tensors as plain values."""
 
     def plain(item: Any) -> Any:
@@ -26,9 +29,9 @@ def storable(key: str, value: Any) -> Any:
         )
     key.encode()
     text = json.dumps(value, default=plain)
-    if len(text) > MAX_VALUE_BYTES:
+    if len(text) > room:
         raise ValueError(
             f'The attribute "{key}" is {len(text):,} bytes as JSON, and the limit is'
-            f" {MAX_VALUE_BYTES:,}. Save it as a file in freshsweep.trial_dir()."
+            f" {room:,}. Save it as a file in freshsweep.trial_dir()."
         )
     return json.loads(text)

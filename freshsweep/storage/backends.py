@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from optuna.exceptions import StorageInternalError
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
-from sqlalchemy.exc import SQLAlchemyError
+from optuna.storages import BaseStorage, RDBStorage
 
 from freshsweep.errors import Refused
-from freshsweep.passwords import know_url, redact, url_without_password
-from freshsweep.storage import optuna_compat
+from freshsweep.passwords import know_url, url_without_password
+from freshsweep.storage import faults, journals, optuna_compat
 
 JOURNAL = "journal:"
-_JOURNAL_LOCK_GRACE_S = 3
 _POSTGRES_TIMEOUTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -29,15 +25,19 @@ _POSTGRES_TIMEOUTS = {
 
 def open_storage(url: str, *, create: bool) -> BaseStorage:
     with refusing(url):
-        if file := file_of(url):
-            if create:
-                file.parent.mkdir(parents=True, exist_ok=True)
-            elif not file.exists():
-                raise Refused(f"The study's database {file} does not exist.")
+        return connect(url, create=create)
+
+
+def connect(url: str, *, create: bool) -> BaseStorage:
+    """`open_storage`, for a caller that waits for some of the storage's own errors."""
+    if file := file_of(url):
+        if create:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        elif not file.exists():
+            raise Refused(f"The study's database {file} does not exist.")
         if url.startswith(JOURNAL):
-            lock = JournalFileSymlinkLock(str(file), grace_period=_JOURNAL_LOCK_GRACE_S)
-            return JournalStorage(JournalFileBackend(str(file), lock))
-        return RDBStorage(url, _engine_options(url, create), skip_table_creation=not create)
+            return journals.open_journal(file)
+    return RDBStorage(url, _engine_options(url, create), skip_table_creation=not create)
 
 
 @contextmanager
@@ -50,18 +50,12 @@ def refusing(url: str) -> Iterator[None]:
         extra = "'freshsweep[postgres]'" if url.startswith("postgresql") else "its driver"
         problem = f"{error.__cause__ or error}; run: pip install {extra}"
         raise Refused(f"The storage {shown(url)} cannot be used: {problem}") from None
-    except (SQLAlchemyError, StorageInternalError, OSError, RuntimeError, ValueError) as error:
-        if isinstance(error, Refused):
+    except Exception as error:
+        is_known = faults.is_of_storage(error) or isinstance(error, RuntimeError | ValueError)
+        if isinstance(error, Refused) or not is_known:
             raise
-        raise Refused(f"The storage {shown(url)} cannot be opened: {cause_of(error)}") from None
-
-
-def cause_of(error: BaseException) -> str:
-    """The database's own words, without the statement and its values."""
-    while error.__cause__ is not None and isinstance(error, StorageInternalError):
-        error = error.__cause__
-    text = str(getattr(error, "orig", None) or error).strip()
-    return redact(" ".join(text.splitlines()[:1]) or type(error).__name__)
+        cause = faults.cause_of(error)
+        raise Refused(f"The storage {shown(url)} cannot be opened: {cause}") from None
 
 
 def _engine_options(url: str, writing: bool) -> dict[str, Any]:
@@ -108,24 +102,6 @@ def url_of(storage: BaseStorage) -> str | None:
 
 
 def mend_journal(url: str | None) -> None:
-    """Cut off a line that a killed writer or a full disk left unfinished.
-
-    Readers pass over such a line while it is the last; the next entry would bury it for good.
-    """
-    if not (url and url.startswith(JOURNAL) and (file := file_of(url)) and file.exists()):
-        return
-    lock = JournalFileSymlinkLock(str(file), grace_period=_JOURNAL_LOCK_GRACE_S)
-    lock.acquire()
-    try:
-        with file.open("r+b") as journal:
-            size = end = journal.seek(0, os.SEEK_END)
-            while end > 0:
-                start = journal.seek(max(0, end - (1 << 16)))
-                if (newline := journal.read(end - start).rfind(b"\n")) >= 0:
-                    end = start + newline + 1
-                    break
-                end = start
-            if end < size:
-                journal.truncate(end)
-    finally:
-        lock.release()
+    """Only a journal that ends in half a line is locked for it."""
+    if url and url.startswith(JOURNAL) and (file := file_of(url)) and journals.is_torn(file):
+        journals.mend(journals.open_journal(file))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import errno
+import itertools
 import os
 import socket
 import time
@@ -11,44 +11,51 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import sqlalchemy
-from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
+from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, Refused
 from freshsweep.model.sweep import Holder
-from freshsweep.storage import backends, optuna_compat
+from freshsweep.storage import backends, far_steps, faults, journals, optuna_compat
+from freshsweep.storage.advisory import AdvisoryLock
+from freshsweep.storage.capacity import capacity_of
 from freshsweep.storage.format import header_of
-from freshsweep.storage.locks import AdvisoryLock, Lock
+from freshsweep.storage.locks import Lock
+from freshsweep.storage.patience import Patience
 from freshsweep.storage.writers import PlainWriter
 
 T = TypeVar("T")
-_FULL = ("disk is full", "No space left", "quota exceeded", "File too large", "disk I/O error")
 _LOCK_PATIENCE_S = 1.0
-_GHOST_PATIENCE_S = 120.0
 
 
 @contextmanager
-def holding(lock: Lock, name: str, storage: Callable[[], BaseStorage]) -> Iterator[None]:
+def holding(
+    lock: Lock, name: str, storage: Callable[[], BaseStorage], patience: Patience
+) -> Iterator[None]:
     deadline = time.monotonic() + _LOCK_PATIENCE_S  # A driver that was just killed may be exiting.
-    while not lock.acquire():
-        if time.monotonic() > deadline:
-            raise Refused(
-                f'Another driver{_holder(storage, name)} is running the study "{name}".'
-                " Stop it first, or follow it with `freshsweep status`."
-            )
-        time.sleep(0.1)
+    interrupted = False
     try:
+        while not patience.call(lock.acquire, faults.is_stall):
+            if time.monotonic() > deadline:
+                holder = _holder(storage, name, patience)
+                raise Refused(
+                    f'Another driver{holder} is running the study "{name}".'
+                    " Stop it first, or follow it with `freshsweep status`."
+                )
+            time.sleep(0.1)
         yield
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
     finally:
-        lock.release()
+        patience.briefly(lock.release, hurried=interrupted)
 
 
-def _holder(open_storage: Callable[[], BaseStorage], name: str) -> str:
+def _holder(open_storage: Callable[[], BaseStorage], name: str, patience: Patience) -> str:
+    found: list[Holder | None] = []
     with suppress(Refused, KeyError):
-        if driver := _stored_driver(open_storage(), name):
-            return f" ({driver})"
-    return ""
+        patience.briefly(lambda: found.append(_stored_driver(open_storage(), name)))
+    return f" ({found[0]})" if found and found[0] else ""
 
 
 def _stored_driver(storage: BaseStorage, name: str) -> Holder | None:
@@ -63,17 +70,20 @@ class HeldStudy:
     def __init__(
         self, storage: BaseStorage, name: str, lock: Lock, pause: Callable[[str], None]
     ) -> None:
-        self.storage = storage
-        self.name = name
-        self.study_id = storage.get_study_id_from_name(name)
-        self.driver = Holder(host=socket.gethostname(), pid=os.getpid(), started=time.time())
-        self._lock = lock
-        self._pause = pause
-        self._refusal: Halted | None = None
         self._database = optuna_compat.database_of(storage)
         dialect = self._database.engine.dialect.name if self._database else None
-        self.writer: SqlWriter | PlainWriter = PlainWriter(storage, self.study_id)
-        if dialect in ("sqlite", "postgresql") and optuna_compat.is_tested():
+        self.storage = self._database or storage
+        # Optuna's cache spares a second load, but a call that hangs in it locks it for good.
+        self._loader = storage if dialect == "sqlite" else self.storage
+        self.name = name
+        self.driver = Holder(host=socket.gethostname(), pid=os.getpid(), started=time.time())
+        self._lock = lock
+        self._patience = Patience(storage, pause)
+        self._refusal: Halted | None = None
+        self.study_id = self._patience.call(lambda: storage.get_study_id_from_name(name))
+        self.capacity = self._patience.call(lambda: capacity_of(storage))
+        self.writer: SqlWriter | PlainWriter = PlainWriter(self.storage, self.study_id)
+        if dialect in ("sqlite", "postgresql", "mysql", "mariadb") and optuna_compat.is_tested():
             from freshsweep.storage.optuna_compat.sql_writer import SqlWriter
 
             self.writer = SqlWriter(self._begin, self.study_id)
@@ -81,9 +91,9 @@ class HeldStudy:
     @contextmanager
     def _begin(self) -> Iterator[sqlalchemy.Connection]:
         assert self._database is not None
-        if isinstance(self._lock, AdvisoryLock) and self._lock.connection:
-            with self._lock.connection.begin():
-                yield self._lock.connection
+        if isinstance(self._lock, AdvisoryLock) and (connection := self._lock.connection):
+            with connection.begin():
+                yield connection
         else:
             with self._database.engine.begin() as connection:
                 yield connection
@@ -92,37 +102,74 @@ class HeldStudy:
         """Notice an outage or a lost lock while there is nothing to write."""
         self.patiently(self._touch_lock)
 
+    def create(self, trial: FrozenTrial) -> tuple[int, int]:
+        """The new trial's id and number. `trial.number` is the lowest that it can get."""
+        stored, tries = far_steps.for_storing(trial, self.capacity.last_step), itertools.count()
+
+        def create_once() -> tuple[int, int]:
+            for found in self.stored_from(trial.number) if next(tries) else ():
+                if _is_same(found, trial):  # It was stored, and only the answer was lost.
+                    return optuna_compat.trial_id(found), found.number
+            return self.writer.create(stored)
+
+        return self.patiently(create_once)
+
+    def stored(self, trial_id: int) -> FrozenTrial:
+        return far_steps.restored(self.storage.get_trial(trial_id))
+
+    def stored_from(self, first: int) -> list[FrozenTrial]:
+        trials: list[FrozenTrial] = []
+        if first == 0:
+            trials = self._loader.get_all_trials(self.study_id, False)
+        else:
+            find = self.storage.get_trial_id_from_study_id_trial_number
+            with suppress(KeyError):
+                for number in itertools.count(first):
+                    trials.append(self.storage.get_trial(find(self.study_id, number)))
+        return [far_steps.restored(trial) for trial in trials]
+
+    def patiently(self, action: Callable[[], T], *, may_be_refused: bool = False) -> T:
+        """An error that will not pass halts the run, unless the action `may_be_refused`."""
+
+        def while_held() -> T:
+            self._confirm_lock()
+            if isinstance(self.writer, PlainWriter):  # It writes on another connection.
+                self._touch_lock()
+            return action()
+
+        if self._refusal is None:
+            try:
+                return self._patience.call(while_held)
+            except Halted as refusal:
+                self._refusal = refusal
+            except Exception as error:
+                if not faults.is_of_storage(error):
+                    raise
+                if may_be_refused and not faults.is_full(error):
+                    raise ValueError(f"The storage refuses it: {faults.cause_of(error)}") from None
+                self._refusal = self._halt(error)
+        raise self._refusal
+
+    def briefly(self, read: Callable[[], object]) -> None:
+        """For a run that is ending, and may have lost its lock."""
+        with suppress(KeyboardInterrupt):
+            self._patience.briefly(read)
+
     def _touch_lock(self) -> None:
         if isinstance(self._lock, AdvisoryLock):
             with self._begin() as connection:
                 connection.exec_driver_sql("SELECT 1")
 
-    def patiently(self, action: Callable[[], T]) -> T:
-        while self._refusal is None:
-            try:
-                self._confirm_lock()
-                if isinstance(self.writer, PlainWriter):  # It writes on another connection.
-                    self._touch_lock()
-                return action()
-            except Halted as refusal:
-                self._refusal = refusal
-            except (SQLAlchemyError, StorageInternalError, OSError) as error:
-                if self._will_pass(error):
-                    self._pause(backends.cause_of(error))
-                else:
-                    self._refusal = self._halt(error)
-        raise self._refusal
-
     def _confirm_lock(self) -> None:
         if self._lock.confirm():
             return
         if isinstance(self._lock, AdvisoryLock):  # It went with the connection.
-            self._lock.release()
-            deadline = time.monotonic() + _GHOST_PATIENCE_S
-            while time.monotonic() < deadline and self._is_still_ours():
-                if self._lock.acquire():
+            taken = self._lock.acquire()
+            if self._is_still_ours():
+                if taken:
                     return
-                self._pause("the server has not noticed yet that our connection broke")
+                raise ConnectionError("the server has not noticed yet that our connection broke")
+            self._lock.release()
         raise Halted(
             f'This driver has lost its lock on the study "{self.name}", so it stops writing.'
             " Another driver has taken the study, or the lock's file was deleted."
@@ -132,27 +179,17 @@ class HeldStudy:
         stored = _stored_driver(self.storage, self.name)
         return stored is None or stored.started <= self.driver.started
 
-    def _will_pass(self, error: BaseException) -> bool:
-        cause = backends.cause_of(error)
-        if _is_full(error):
-            return False
-        if self._database and self._database.engine.dialect.name == "sqlite":
-            return "locked" in cause or "busy" in cause
-        inner = error.__cause__ if isinstance(error, StorageInternalError) else error
-        lost = isinstance(inner, DBAPIError) and inner.connection_invalidated
-        return lost or isinstance(inner, OperationalError | InterfaceError | ConnectionError)
-
     def _halt(self, error: BaseException) -> Halted:
         url = backends.url_of(self.storage)
-        with suppress(OSError):
-            backends.mend_journal(url)
-        advice = "The disk may be full: free some space" if _is_full(error) else "Mend that"
+        self.briefly(lambda: journals.mend(self.storage))
+        advice = "The disk may be full: free some space" if faults.is_full(error) else "Mend that"
         return Halted(
             f"The study cannot be written to {backends.shown(url or 'its storage')}:"
-            f" {backends.cause_of(error)}. {advice}, then resume. Finished trials are stored."
+            f" {faults.cause_of(error)}. {advice}, then resume. Finished trials are stored."
         )
 
 
-def _is_full(error: BaseException) -> bool:
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return full or any(words in backends.cause_of(error) for words in _FULL)
+def _is_same(stored: FrozenTrial, ours: FrozenTrial) -> bool:
+    """Not by their times, which some databases round."""
+    names = ("state", "values", "distributions", "user_attrs", "system_attrs")
+    return all(getattr(stored, name) == getattr(ours, name) for name in names)

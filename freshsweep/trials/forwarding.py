@@ -60,6 +60,11 @@ class ForwardingTrial(optuna.Trial):
     def relative_params(self) -> dict[str, Any]:
         return dict(LINK.call(calls.ReadAttribute("trial", "relative_params")))
 
+    @property
+    def relative_search_space(self) -> dict[str, BaseDistribution] | None:  # type: ignore[override]
+        space = LINK.call(calls.ReadAttribute("trial", "relative_search_space"))
+        return None if space is None else dict(space)
+
     def report(self, value: float, step: int) -> None:
         self._need_one_objective("report")
         try:

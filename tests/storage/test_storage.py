@@ -8,8 +8,6 @@ from pathlib import Path
 
 import optuna
 import pytest
-from optuna.storages import InMemoryStorage, JournalStorage
-from optuna.storages.journal import BaseJournalBackend
 
 import freshsweep
 from freshsweep.storage import backends
@@ -21,40 +19,6 @@ from freshsweep.storage.mirror import Mirror
 from freshsweep.views.export import to_json
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
-
-
-class ListJournal(BaseJournalBackend):
-    """A storage that freshsweep knows nothing about, so that it gets a lease."""
-
-    def __init__(self):
-        self.logs = []
-
-    def read_logs(self, start):
-        return json.loads(json.dumps(self.logs[start:]))
-
-    def append_logs(self, logs):
-        self.logs += logs
-
-
-@pytest.fixture(params=["sqlite", "journal", "postgres", "memory", "other"])
-def storage(request, tmp_path):
-    match request.param:
-        case "memory":
-            return InMemoryStorage()
-        case "other":
-            return JournalStorage(ListJournal())
-        case "postgres":
-            url = request.getfixturevalue("postgres").new_database()
-        case kind:
-            url = f"{'journal:' if kind == 'journal' else 'sqlite:///'}{tmp_path}/study"
-    return backends.open_storage(url, create=True)
-
-
-@pytest.fixture(params=["tested", "untested"])
-def either_optuna(request, monkeypatch):
-    """An untested Optuna is written to through its public interface."""
-    if request.param == "untested":
-        monkeypatch.setattr(optuna, "__version__", "5.99.0")
 
 
 @pytest.fixture
@@ -94,6 +58,17 @@ def essence(study):
     return [[getattr(trial, name) for name in names] for trial in study.trials]
 
 
+@pytest.mark.parametrize(
+    ("storage", "either_optuna"),
+    [
+        *(
+            (kind, "tested")
+            for kind in ("sqlite", "journal", "postgres", "mysql", "grpc", "memory")
+        ),
+        *((kind, "untested") for kind in ("sqlite", "postgres", "other")),
+    ],
+    indirect=True,
+)
 def test_the_database_ends_up_as_optuna_would_have_written_it(either_optuna, storage, mirrored):
     plain = optuna.create_study(
         study_name="b", storage=storage, sampler=optuna.samplers.TPESampler(seed=0)

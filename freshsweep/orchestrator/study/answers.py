@@ -10,7 +10,6 @@ from optuna.distributions import BaseDistribution
 
 from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.attrs import MAX_STEP
 from freshsweep.storage.mirror import Mirror
 from freshsweep.trials.link import answer
 from freshsweep.wire import calls
@@ -72,7 +71,7 @@ class Responder:
                 return suggested
             case calls.ReportStep(value, step):
                 self._step = max(self._step, step)
-                if step <= MAX_STEP and not optuna_compat.has_reported(trial, step):
+                if not optuna_compat.has_reported(trial, step):
                     trial.report(value, step)
             case calls.ShouldPrune():
                 # Until it passes an earlier attempt's last step, the pruner would judge that one.

@@ -3,9 +3,11 @@
 import pickle
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import optuna
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.model.record import Attempt, Outcome, Worker
@@ -32,6 +34,10 @@ class Ledger:
     def stored(self, trial: ActiveTrial) -> FrozenTrial:
         return self._mirror.trials[trial.number]
 
+    def is_finished(self, trial: ActiveTrial) -> bool:
+        """Somebody else may finish a trial at any time. Nothing more is recorded of it then."""
+        return self.stored(trial).state.is_finished()
+
     def attempt_started(self, trial: ActiveTrial) -> bytes:
         """Gives the trial as its worker will see it."""
         self._update(trial, history=[*trial.entry.history, Attempt(started=time.time())])
@@ -50,10 +56,21 @@ class Ledger:
         """The next run takes it up, with its number and parameters."""
         if trial.entry.history and trial.entry.history[-1].end is None:
             self.attempt_ended(trial, "interrupted")
-        self._mirror.set_trial_state_values(trial_id(trial.in_study), TrialState.WAITING)
+        with suppress(UpdateFinishedTrialError):
+            self._mirror.set_trial_state_values(trial_id(trial.in_study), TrialState.WAITING)
 
-    def finish(self, trial: ActiveTrial, result: Result) -> None:
-        """The record and the result reach the database together."""
+    def finish(self, trial: ActiveTrial, result: Result) -> bool:
+        """The record and the result reach the database together, unless another's came first."""
+        state, told = _STATES.get(result.outcome, TrialState.FAIL), None
+        try:
+            with suppress(UpdateFinishedTrialError):
+                self._tell(trial, result, state)
+                told = self.stored(trial)
+        finally:
+            self._mirror.flush()
+        return told is not None and told is self.stored(trial) and told.state == state
+
+    def _tell(self, trial: ActiveTrial, result: Result, state: TrialState) -> None:
         shown = (one for one in result.measured.findings if not one.matches(self._ignore))
         findings = [one.model_copy(update=redact_within(dict(one))) for one in shown]
         result = result.measuring(findings=findings)
@@ -65,13 +82,11 @@ class Ledger:
             violate(trial.in_study, OOM_CONSTRAINT)
         values = list(result.values) if result.values else None
         try:
-            self._study.tell(trial.in_study, values, _STATES.get(result.outcome, TrialState.FAIL))
+            self._study.tell(trial.in_study, values, state, skip_if_finished=True)
         except Exception:
             # A `constraints_func` may read what the trial did not live to set.
-            if result.outcome != "oom" or not self.stored(trial).state.is_finished():
+            if result.outcome != "oom" or not self.is_finished(trial):
                 raise
-        finally:
-            self._mirror.flush()
 
     def _update_attempt(self, trial: ActiveTrial, **fields: Any) -> None:
         *earlier, last = trial.entry.history
@@ -79,4 +94,5 @@ class Ledger:
 
     def _update(self, trial: ActiveTrial, **fields: Any) -> None:
         trial.entry = trial.entry.model_copy(update=fields)
-        self._mirror.set_trial_system_attr(trial_id(trial.in_study), KEY, trial.entry.stored())
+        with suppress(UpdateFinishedTrialError):
+            self._mirror.set_trial_system_attr(trial_id(trial.in_study), KEY, trial.entry.stored())

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import optuna
+from optuna.exceptions import ExperimentalWarning, UpdateFinishedTrialError
 from optuna.trial import TrialState
 
 from freshsweep.config import Parameter, suggest_space
@@ -44,11 +46,33 @@ class Proposals:
     def next(self) -> ActiveTrial:
         """`Study.ask`, except that a new trial is ours from its first moment in the database."""
         mirror = self._mirror
+        if mirror.beating:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ExperimentalWarning)
+                optuna.storages.fail_stale_trials(self._study)
         optuna_compat.forget_trials(self._study)
+        with mirror.turn:
+            trial_id, number, entry = self._claim()
+        try:
+            mirror.keep_alive(trial_id)
+            trial = optuna.Trial(self._study, trial_id)
+            self._suggest_space(trial)
+        except BaseException:
+            with suppress(UpdateFinishedTrialError):
+                mirror.set_trial_state_values(trial_id, TrialState.WAITING)
+            raise
+        if not entry.history:
+            TrialFiles(self._plan.dir, number).set_aside()
+        return ActiveTrial(number, trial, entry)
+
+    def _claim(self) -> tuple[int, int, TrialEntry]:
+        mirror = self._mirror
         if mirror.waiting:
-            trial_id = optuna_compat.trial_id(mirror.trials[min(mirror.waiting)])
+            waiting = mirror.trials[min(mirror.waiting)]
+            trial_id = optuna_compat.trial_id(waiting)
             mirror.set_trial_state_values(trial_id, TrialState.RUNNING)
-            entry = trial_entry(mirror.get_trial(trial_id))
+            # One that has never started may carry a copy of the entry of the trial that it retries.
+            entry = trial_entry(waiting) if waiting.datetime_start else None
         else:
             attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
             if self._grid is not None:
@@ -58,15 +82,7 @@ class Proposals:
         number = mirror.get_trial(trial_id).number
         entry = entry or self._new_entry(number)
         mirror.set_trial_system_attr(trial_id, KEY, entry.stored())
-        try:
-            trial = optuna.Trial(self._study, trial_id)
-            self._suggest_space(trial)
-        except BaseException:
-            mirror.set_trial_state_values(trial_id, TrialState.WAITING)
-            raise
-        if not entry.history:
-            TrialFiles(self._plan.dir, number).set_aside()
-        return ActiveTrial(number, trial, entry)
+        return trial_id, number, entry
 
     def _new_entry(self, number: int) -> TrialEntry:
         plan = self._plan
@@ -80,6 +96,8 @@ class Proposals:
             with warnings.catch_warnings():  # A trial that is taken up keeps its old ranges.
                 warnings.filterwarnings("ignore", "Inconsistent parameter values")
                 suggest_space(self._space, trial)
+        except UpdateFinishedTrialError:
+            return  # Another thread has finished it, so it will not start.
         except FreshsweepError:
             raise
         except Exception as error:

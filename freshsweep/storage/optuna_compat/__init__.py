@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.samplers import BruteForceSampler, GridSampler
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages import BaseStorage, GrpcStorageProxy, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
@@ -82,6 +82,29 @@ def journal_file(storage: BaseStorage) -> str | None:
     if isinstance(storage, JournalStorage) and isinstance(storage._backend, JournalFileBackend):
         return storage._backend._file_path
     return None
+
+
+@contextmanager
+def journal_locked(storage: Any) -> Iterator[None]:
+    """By the lock that the storage of a `journal_file` was given."""
+    with needed_for("mend a journal"):
+        lock = storage._backend._lock
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@needed_for("lock a study behind a gRPC proxy")
+def proxy_address(storage: BaseStorage) -> str | None:
+    return f"{storage._host}:{storage._port}" if isinstance(storage, GrpcStorageProxy) else None
+
+
+def reconnect(proxy: GrpcStorageProxy) -> None:
+    """It ends the calls that hang. gRPC's own reconnection waits for up to two minutes."""
+    proxy.close()
+    proxy.__setstate__(proxy.__getstate__())
 
 
 def set_up_study(

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any
@@ -12,9 +12,9 @@ import sqlalchemy
 from optuna.distributions import distribution_to_json
 from optuna.storages._rdb import models
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from freshsweep.storage.writers import Change, changed
+from freshsweep.storage.writers import UNFINISHED, Change, changed
 
 _TRIALS = models.TrialModel.__table__
 _ZONE = None if optuna.__version__.startswith("4.") else UTC
@@ -22,7 +22,7 @@ _ZONE = None if optuna.__version__.startswith("4.") else UTC
 
 
 class SqlWriter:
-    """One transaction for each call, on SQLite or PostgreSQL."""
+    """One transaction for each call, on SQLite, PostgreSQL or MySQL."""
 
     def __init__(
         self, begin: Callable[[], AbstractContextManager[sqlalchemy.Connection]], study_id: int
@@ -30,7 +30,7 @@ class SqlWriter:
         self._begin = begin
         self._study_id = study_id
         self._last = (
-            sqlalchemy.select(_TRIALS.c.trial_id, _TRIALS.c.number, _TRIALS.c.datetime_start)
+            sqlalchemy.select(_TRIALS.c.number)
             .where(_TRIALS.c.study_id == study_id)
             .order_by(_TRIALS.c.trial_id.desc())
             .limit(1)
@@ -43,25 +43,42 @@ class SqlWriter:
     def create(self, trial: FrozenTrial) -> tuple[int, int]:
         with self._begin() as connection:
             connection.execute(self._hold_study)  # Optuna numbers its trials under this lock too.
-            last, row = connection.execute(self._last).first(), _trial_row(trial)
-            started = row["datetime_start"]
-            if last and started and last.number >= trial.number and last.datetime_start == started:
-                return last.trial_id, last.number  # The commit went through; its answer was lost.
-            number = last.number + 1 if last else 0
-            row |= {"study_id": self._study_id, "number": number}
+            last = connection.scalar(self._last)
+            number = 0 if last is None else last + 1
+            row = _trial_row(trial) | {"study_id": self._study_id, "number": number}
             trial_id = connection.execute(_TRIALS.insert(), row).inserted_primary_key[0]  # type: ignore[index]
             _write_details(connection, trial_id, _BLANK, trial)
             return trial_id, number
 
-    def save(self, changes: Sequence[Change]) -> None:
+    def save(self, changes: Sequence[Change]) -> list[int]:
+        """The ids of the trials that were found finished, and so were left as they are."""
+        finished = []
         with self._begin() as connection:
             for old, new in changes:
-                _write_details(connection, new._trial_id, old, new)
-                if (old.state, old.datetime_start) != (new.state, new.datetime_start):
-                    connection.execute(_UPDATE_TRIAL, _trial_row(new) | {"id": new._trial_id})
+                # The row comes first: it is then locked against another program's `tell`.
+                which = {"id": new._trial_id}
+                if (old.state, old.datetime_start) == (new.state, new.datetime_start):
+                    held = connection.execute(_HOLD_TRIAL, which)
+                else:
+                    held = connection.execute(_UPDATE_TRIAL, _trial_row(new) | which)
+                if held.rowcount:
+                    _write_details(connection, new._trial_id, old, new)
+                else:
+                    finished.append(new._trial_id)
+        return finished
+
+    def finished_among(self, trial_ids: Collection[int]) -> set[int]:
+        span = _TRIALS.c.trial_id.between(min(trial_ids), max(trial_ids))
+        unfinished = sqlalchemy.select(_TRIALS.c.trial_id).where(span, _IS_UNFINISHED)
+        with self._begin() as connection:
+            return set(trial_ids).difference(connection.scalars(unfinished))
 
 
-_UPDATE_TRIAL = _TRIALS.update().where(_TRIALS.c.trial_id == sqlalchemy.bindparam("id"))
+_IS_UNFINISHED = sqlalchemy.or_(*(_TRIALS.c.state == state for state in UNFINISHED))
+_UPDATE_TRIAL = _TRIALS.update().where(
+    _TRIALS.c.trial_id == sqlalchemy.bindparam("id"), _IS_UNFINISHED
+)
+_HOLD_TRIAL = _UPDATE_TRIAL.values(number=_TRIALS.c.number)
 _BLANK = FrozenTrial(-1, TrialState.WAITING, None, None, None, {}, {}, {}, {}, {}, -1)
 
 
@@ -114,6 +131,9 @@ def _write_details(
 @functools.cache
 def _upsert(dialect: str, table: sqlalchemy.Table, columns: tuple[str, ...]) -> Any:
     """The first column is the key within a trial."""
+    if dialect in ("mysql", "mariadb"):
+        merge = mysql.insert(table)
+        return merge.on_duplicate_key_update({name: merge.inserted[name] for name in columns[1:]})
     insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     return insert.on_conflict_do_update(
         index_elements=["trial_id", columns[0]],

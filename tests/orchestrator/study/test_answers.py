@@ -10,6 +10,8 @@ from freshsweep import ConfigError
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.storage.optuna_compat import study_id, was_stopped
+from freshsweep.trials.forwarding import ForwardingTrial
+from freshsweep.trials.link import LINK
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Call
@@ -94,6 +96,23 @@ def test_the_study_can_be_read_and_stopped(run, trial):
     pruner = attempt.ask(calls.ReadAttribute("study", "pruner"))
     assert isinstance(pruner, optuna.pruners.ThresholdPruner)
     assert attempt.ask(calls.StopStudy()) is None and was_stopped(run.study)
+
+
+def test_a_step_that_counts_tokens_is_judged(run, trial):
+    attempt = Attempt(run, trial)
+    attempt.send(calls.ReportStep(2.0, 10**12))
+    assert attempt.ask(calls.ShouldPrune()) is True
+
+
+def test_the_relative_search_space_is_that_of_optunas_trial(run, monkeypatch):
+    run.study.sampler = optuna.samplers.TPESampler(multivariate=True)
+    run.study.tell(run.study.ask({"x": UNIT}), 0.0)
+    attempt = Attempt(run, trial := run.study.ask())
+    monkeypatch.setattr(LINK, "call", attempt.ask)
+    far = object.__new__(ForwardingTrial)
+    assert far.relative_search_space == trial.relative_search_space
+    attempt.ask(calls.Suggest("x", UNIT))
+    assert far.relative_search_space == {"x": UNIT}
 
 
 def test_a_trials_mistake_goes_back_to_the_trial(run, trial):
