@@ -25,7 +25,7 @@ from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
 from freshsweep.views.terminal.live import LiveDisplay
-from freshsweep.wire.messages import Ended, Imported, Result
+from freshsweep.wire.messages import Ended, Imported, Pulse, Result
 
 
 class SimulatedPool:
@@ -40,6 +40,7 @@ class SimulatedPool:
         for supervisor in range(-(-slots // MOST_SLOTS)):
             self._expect(0, supervisor, Arrived(f"node-{supervisor}", (), MOST_SLOTS))
             self._expect(0, supervisor, Imported({}))
+            self._expect(0, supervisor, Pulse())
 
     def start(self, plan):
         pass
@@ -62,6 +63,8 @@ class SimulatedPool:
         news, now = [], time.monotonic()
         while self._due and self._due[0][0] <= now:
             news.append(News(*heapq.heappop(self._due)[2:]))
+            if isinstance(news[-1].event, Pulse):
+                self._expect(0.5, *news[-1])
         return news
 
     def _expect(self, delay, supervisor, event):

@@ -12,6 +12,7 @@ HIDDEN = "***"
 # Where the whole text is one URL. A password may hold an "@" of its own.
 _OF_A_URL = re.compile(r"^([\w+]+://[^:/]*:)([^@]*(?:@[^?]*)?)(?=@)", re.DOTALL)
 _OF_A_QUERY = re.compile(r"([?&;](?:ssl)?(?:password|passwd|pwd)=)([^&]+)", re.IGNORECASE)
+_ONE_URL = re.compile(r"(?!http)[\w+]+://[^\s:/@]*:(?!\d+\b)(?:(?!://).){1,256}@[\w.:-]+/\S*")
 # In other text, a URL ends at a space or a closing quote, and a web address may have a port.
 _IN_A_URL = r"""(?:[^\s'"]|['"](?![\s,:;>)\]}]|$))"""
 _IN_TEXT = re.compile(
@@ -25,7 +26,7 @@ _SECRET_VARIABLE = re.compile(
     r"\w*(PASSWORD|PASSWD|SECRET|(API|SECRET|ACCESS)_KEY|(AUTH|ACCESS|API|HF|HUB)_TOKEN)|MYSQL_PWD"
 )
 _SHORTEST_BARE = 6
-_OWN_WORDS = "postgresql password freshsweeps"
+_OWN_WORDS = "postgresql password freshsweeps complete pruned invalid crashed timeout"
 _LONGEST_HELD_LINE = 1 << 12
 
 Spellings = dict[str, bool]
@@ -71,14 +72,9 @@ def _know(password: str, beside: str = "") -> None:
 
 def _escapes(text: str) -> Iterable[str]:
     data = text.encode(errors="surrogateescape")
-    in_shell = text.replace("'", "'\"'\"'")
-    return (
-        quote(data, safe=""),
-        quote_plus(data),
-        json.dumps(text)[1:-1],
-        repr(text)[1:-1],
-        in_shell,
-    )
+    yield from (quote(data, safe=""), quote_plus(data), text.replace("'", "'\"'\"'"))
+    yield from (spell(text)[1:-1] for spell in (json.dumps, repr, ascii))
+    yield repr(data)[2:-1]
 
 
 def url_without_password(url: str) -> str:
@@ -93,6 +89,8 @@ def redact(text: str) -> str:
             text = re.sub(found if is_bare else rf"(?<=:){found}(?=@)", HIDDEN, text)
     if "://" not in text:
         return text
+    if _ONE_URL.fullmatch(text):
+        return url_without_password(text)
     return _QUERY_IN_TEXT.sub(rf"\1{HIDDEN}", _IN_TEXT.sub(rf"\1{HIDDEN}", text))
 
 

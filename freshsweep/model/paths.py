@@ -34,3 +34,11 @@ class SweepPaths:
     @property
     def driver_log(self) -> Path:
         return self.root / "driver.log"
+
+    @property
+    def trials(self) -> Path:
+        return self.root / "trials"
+
+    def code_copy(self, run_id: str) -> Path:
+        """The user's code as that run uses it, for as long as it lasts."""
+        return self.root / f".code-{run_id}"

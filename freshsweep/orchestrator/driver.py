@@ -1,26 +1,30 @@
 """The driver's loop."""
 
-from freshsweep.errors import Interrupted
+from dataclasses import replace
+
 from freshsweep.model.sweep import Progress
 from freshsweep.orchestrator.decide.admission import Admission
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Arrival, Signalled, Timer
 from freshsweep.orchestrator.life import TrialLife
-from freshsweep.orchestrator.pool.interface import Arrived, News, Note, Pool
+from freshsweep.orchestrator.pool.interface import Arrived, News, Pool
 from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.state import ActiveTrial, Phase, SupervisorState, TrialTable
 from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.supervisors import Supervisors
 from freshsweep.system.machine import usable_cpus
-from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Plan, Pulse
+from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Note, Plan, Pulse
 
 _MOST_WANTED = 100_000
 
 
 class Driver:
-    def __init__(self, run: Run, plan: Plan, goal: Goal, proposals: Proposals, pool: Pool) -> None:
+    def __init__(
+        self, run: Run, plan: Plan, goal: Goal, proposals: Proposals, pool: Pool, code: RunCode
+    ) -> None:
         self._run, self._plan, self._goal = run, plan, goal
-        self._proposals, self._pool = proposals, pool
+        self._proposals, self._pool, self._code = proposals, pool, code
         self._table = TrialTable(run.log.write)
         self._supervisors = Supervisors(pool, run)
         self._life = TrialLife(run, plan, goal, pool, self._table, self._supervisors.all)
@@ -35,6 +39,7 @@ class Driver:
                     self._handle(arrival)
         finally:
             self._life.put_back_unfinished()
+        self._review_code()
         self._run.inbox.raise_if_signalled()
         if self._goal.ending:
             raise self._goal.ending
@@ -62,14 +67,18 @@ class Driver:
 
     def _handle(self, arrival: Arrival) -> None:
         match arrival:
-            case Signalled(signum):
-                raise Interrupted(signum)
+            case Signalled():
+                self._run.inbox.raise_if_signalled()
             case Timer.SHOW_PROGRESS:
                 self._show_progress()
             case Timer.SAVE:
                 self._life.save()
+                self._review_code()
+            case Timer.WATCH:
+                for news in self._supervisors.frozen():
+                    self._handle(news)
             case News(_, Note(text)):
-                self._run.note(text)
+                self._run.note_seldom(text)
             case News(sender, Arrived() as arrived):
                 self._supervisors.arrived(sender, arrived)
             case News(sender, Down() as down):
@@ -79,8 +88,10 @@ class Driver:
                 self._hear(self._supervisors.by_id[sender], event)  # Others were given up.
 
     def _hear(self, supervisor: SupervisorState, event: object) -> None:
+        self._supervisors.heard(supervisor)
         match event:
             case Imported():
+                self._code.imported(event.code)
                 self._supervisors.imported(supervisor, event)
             case Pulse():
                 supervisor.pulse = event
@@ -90,7 +101,12 @@ class Driver:
             case Call() if found := self._table.find(event.key, supervisor):
                 self._life.answer(found[0], event)
             case Ended() if found := self._table.find(event.key, supervisor):
-                self._life.part_ended(*found, event)
+                result = event.result.measuring(code=self._code.hash_for(event.result.files))
+                self._life.part_ended(*found, replace(event, result=result))
+
+    def _review_code(self) -> None:
+        self._code.notice_edits()
+        self._run.store_code(self._code.digests)
 
     def _proposable(self) -> float:
         allowed = self._goal.trials_to_start(self._run.study)

@@ -20,6 +20,7 @@ class Timer(Enum):
     """Each value is a period in seconds."""
 
     SHOW_PROGRESS = 0.05
+    WATCH = 0.25
     SAVE = 1.0
 
 
@@ -31,6 +32,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._signal: Signalled | None = None
+        self._was_raised = False
         self._handlers_before: dict[int, Any] = {}
         self._due = dict.fromkeys(Timer, 0.0)
 
@@ -43,6 +45,8 @@ class Inbox:
     def __exit__(self, *exception: object) -> None:
         for signum, handler in self._handlers_before.items():
             signal.signal(signum, signal.SIG_DFL if handler is None else handler)
+        if not self._was_raised:  # It came as the run was closing, or as something else ended it.
+            self.raise_if_signalled()
 
     def _receive(self, signum: int, frame: object) -> None:
         self.raise_if_signalled()
@@ -51,6 +55,7 @@ class Inbox:
     def raise_if_signalled(self) -> None:
         """For slow work between two calls of `take`."""
         if self._signal:
+            self._was_raised = True
             raise Interrupted(self._signal.signum)
 
     def take(self, pool: Pool) -> list[Arrival]:

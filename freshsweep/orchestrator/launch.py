@@ -12,6 +12,7 @@ from optuna.samplers import BruteForceSampler
 
 from freshsweep.config import Config, Parameter, Settings, grid_points
 from freshsweep.errors import FreshsweepError, Interrupted, Refused
+from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
@@ -19,10 +20,13 @@ from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.study import resume
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.proposals import Proposals
-from freshsweep.storage import lookup
+from freshsweep.storage import backends, lookup, pointer
+from freshsweep.storage.format import study_header
+from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.system import user_code
 from freshsweep.trials.function.importing import Objective
 from freshsweep.trials.function.shipping import ship
@@ -53,8 +57,12 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
             plan = _plan(work, run)
             proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
             if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
-                pool.start(plan)
-                Driver(run, plan, work.goal, proposals, pool).loop()
+                with closing(RunCode(plan, run.note)) as code, closing(pool):
+                    code.make_copy()
+                    run.compare_code()
+                    pool.start(plan)
+                    Driver(run, plan, work.goal, proposals, pool, code).loop()
+        run.inbox.raise_if_signalled()
     except BaseException as error:
         is_explained = isinstance(error, FreshsweepError | Interrupted)
         run.log.write(f"Run stopped: {error if is_explained else traceback.format_exc()}")
@@ -93,6 +101,7 @@ def objective_of(config: Config) -> str | Command:
 
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
+    run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
     for name, parameter in config.space.items():
         run.space_check(name, parameter.distribution(), fixed=True)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)
@@ -112,11 +121,27 @@ def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None 
 def run_function(
     study: optuna.Study, objective: Objective, settings: Settings, goal: Goal, observer: Observer
 ) -> None:
-    folder = settings.dir or Path.cwd() / "sweeps" / _folder_name(study.study_name)
+    folder = folder_for(study, settings, observer)
     pool, shipped = RayPool(settings, folder), ship(objective, study)
     config = _replayable(objective, settings, study, folder)
     with open_study(study, folder, observer, settings.seed) as run:
+        run.check_whose(config, name_is_chosen=True)
         carry_out(Work(shipped, settings, Path.cwd(), goal, config=config), run, pool)
+
+
+def folder_for(study: optuna.Study, settings: Settings, observer: Observer) -> Path:
+    """A program may well give several studies one name, or one `dir`."""
+    name, url = study.study_name, backends.url_of(storage_of(study))
+    usual = settings.dir or Path.cwd() / "sweeps" / _folder_name(name)
+    mark = user_code.digest(repr((name, url and backends.shown(url))).encode())[:6]
+    own = (settings.dir or usual.parent) / f"{_folder_name(name)}-{mark}"
+    if SweepPaths(own).pointer.exists():
+        return own
+    with backends.refusing(url or "of the study"):
+        owner = pointer.other_owner(SweepPaths(usual), name, url, study_header(study), None)
+    if owner:
+        observer.note(f"The folder {usual} belongs to {owner}, so this study's files go to {own}.")
+    return own if owner else usual
 
 
 def _folder_name(name: str) -> str:

@@ -2,28 +2,32 @@
 
 import secrets
 import time
+import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import optuna
 
 from freshsweep.config import Config
+from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer, Sweep
 from freshsweep.orchestrator.driver_log import DriverLog
 from freshsweep.orchestrator.inbox import Inbox
-from freshsweep.orchestrator.study import resume
-from freshsweep.passwords import redact
+from freshsweep.orchestrator.study import identity, resume
+from freshsweep.passwords import redact_within
 from freshsweep.storage import backends, lookup, pointer
-from freshsweep.storage.format import KEY, Header, header_of
+from freshsweep.storage.format import KEY, Header, header_of, study_header
 from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locks import Lock
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import storage_of
-from freshsweep.wire.messages import Imported
+from freshsweep.system import user_code
 
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0
+_PLACES = ("root", "source", "dir", "objective", "name")
 
 
 class Run:
@@ -37,7 +41,7 @@ class Run:
         self.observer = observer
         self.inbox = Inbox()
         self.log = DriverLog(SweepPaths(folder).driver_log)
-        self._next_reminder = 0.0
+        self._quiet_until: dict[str, float] = {}
         self._url = backends.url_of(storage := storage_of(study))
         with backends.refusing(self._url or "of the study"):
             backends.mend_journal(self._url)
@@ -57,21 +61,35 @@ class Run:
     def sweep(self, *, alive: bool) -> Sweep:
         return lookup.describe(self.study, self.folder, self._url, self._header, alive=alive)
 
+    def check_whose(self, config: Config | None, *, name_is_chosen: bool) -> None:
+        """Before anything is written: the folder and the study must not be another sweep's."""
+        name, paths = self.study.study_name, SweepPaths(self.folder)
+        if owner := pointer.other_owner(paths, name, self._url, study_header(self.study), config):
+            raise Refused(
+                f"The folder {self.folder} belongs to {owner}. Give this sweep another name or dir."
+            )
+        if config and self._header.config:
+            before, default = self._header.config, None if name_is_chosen else name
+            trials = self.mirror.trials
+            identity.check_objective(before, _as_stored(config), trials, default, self.note)
+
     def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
         name, driver = self.study.study_name, self.mirror.held.driver
-        pointer.point_to(SweepPaths(self.folder), name, self._url, config)
+        study_id = self._header.id or uuid.uuid4().hex
+        pointer.point_to(SweepPaths(self.folder), name, self._url, config, study_id)
         self.has_begun, finished = True, self.finished
         self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
         if self.seed != self._header.seed:
             before = self._header.seed
             self.note(f"The seed has changed from {before} to {self.seed}, for new trials.")
         self._store(
+            id=study_id,
             seed=self.seed,
             target=int(finished + trials) if trials < float("inf") else None,
             driver=driver,
             resume_command=resume_command,
-            config=config and config.model_dump(mode="json", exclude={"storage"}),
+            config=config and _as_stored(config),
         )
         resume.take_up_unfinished(self.mirror, self.note)
         self.mirror.flush()
@@ -81,27 +99,43 @@ class Run:
         self.log.write(text)
         self.observer.note(text)
 
+    def note_seldom(self, text: str) -> None:
+        """Many supervisors may have the same to say."""
+        now = time.monotonic()
+        self._quiet_until = {said: end for said, end in self._quiet_until.items() if end > now}
+        if text not in self._quiet_until:
+            self._quiet_until[text] = now + _REMINDER_S
+            self.note(text)
+
     def warn_once(self, text: str) -> None:
         if text not in self._warnings:
             self._warnings.add(text)
             self.note(f"Warning: {text}")
 
-    def imported(self, news: Imported) -> None:
-        for warning in news.warnings:
-            self.warn_once(warning)
-        if changed := resume.changed_files(self._header.code, news.code):
-            self.note(f"The code has changed since the earlier trials ran: {changed}.")
-        if news.code != self._header.code:
-            self._store(code=news.code)
+    def compare_code(self) -> None:
+        """As the run starts."""
+        before, now = self._header.code, user_code.digests(self._header.code)
+        if changed := [file for file, digest in now.items() if digest not in (None, before[file])]:
+            names = user_code.names_of(changed)
+            self.note(f"The code has changed since the earlier trials ran: {names}.")
+        self._store(code={file: digest for file, digest in now.items() if digest})
+
+    def store_code(self, digests: Mapping[str, str]) -> None:
+        if not digests.items() <= self._header.code.items():
+            self._store(code={**self._header.code, **digests})
 
     def _store(self, **fields: Any) -> None:
         self._header = self._header.model_copy(update=fields)
-        stored = redact(self._header.model_dump_json())
+        stored = self._header.model_dump_json()
         self.mirror.set_study_system_attr(self.mirror.held.study_id, KEY, stored)
 
     def _pause(self, cause: str) -> None:
         self.inbox.raise_if_signalled()
-        if time.monotonic() >= self._next_reminder:
-            self._next_reminder = time.monotonic() + _REMINDER_S
-            self.note(f"Waiting for the database ({cause}). No result is lost.")
+        self.note_seldom(f"Waiting for the database ({cause}). No result is lost.")
         time.sleep(_PAUSE_S)
+
+
+def _as_stored(config: Config) -> dict[str, Any]:
+    """A path stays whole even if a password is a part of it: `replay` needs it."""
+    keys = config.model_dump(mode="json", exclude={"storage"})
+    return {key: value if key in _PLACES else redact_within(value) for key, value in keys.items()}

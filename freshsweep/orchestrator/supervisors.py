@@ -4,15 +4,16 @@ import time
 from collections.abc import Container
 
 from freshsweep.errors import Halted, Refused
+from freshsweep.model.units import format_seconds
 from freshsweep.orchestrator.decide import bad_gpus
-from freshsweep.orchestrator.pool.interface import Arrived, Pool
+from freshsweep.orchestrator.pool.interface import Arrived, News, Pool
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.state import SupervisorState
-from freshsweep.orchestrator.study.resume import changed_files
-from freshsweep.system import user_code
-from freshsweep.wire.messages import Down, Imported
+from freshsweep.system.stopwatch import Stopwatch
+from freshsweep.wire.messages import QUIET_WAIT_S, Down, Imported
 
 IDLE_S = 3.0
+SILENT_S = 30.0
 _MOST_FALSE_STARTS = 8
 
 
@@ -23,6 +24,7 @@ class Supervisors:
         self._pool = pool
         self._run = run
         self._false_starts = 0
+        self._silences: Stopwatch[int] = Stopwatch()
 
     def arrived(self, supervisor_id: int, news: Arrived) -> None:
         supervisor = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
@@ -32,14 +34,21 @@ class Supervisors:
         )
 
     def imported(self, supervisor: SupervisorState, news: Imported) -> None:
-        ours = {file: digest for file, digest in user_code.digests(news.code).items() if digest}
-        if self._pool.is_cluster and (different := changed_files(ours, news.code)):
-            reason = f"its copy of {different} differs from the driver's"
-            self._drop(supervisor, f"Node {supervisor.node} is not used: {reason}.")
-            return
         supervisor.ready, supervisor.last_busy, self._false_starts = True, time.monotonic(), 0
         self._run.log.write(f"Supervisor {supervisor.id} ready")
-        self._run.imported(news)
+        for warning in news.warnings:
+            self._run.warn_once(warning)
+
+    def heard(self, supervisor: SupervisorState) -> None:
+        self._silences.restart(supervisor.id)
+
+    def frozen(self) -> list[News]:
+        """The end of those that have given no pulse for too long."""
+        self._silences.advance(self.by_id)
+        for silent in self._silences.just_past(QUIET_WAIT_S):
+            self._run.note(f"Waiting for the supervisor on {self.by_id[silent]}, which is silent.")
+        down = Down(f"It has not answered for {format_seconds(SILENT_S)}.")
+        return [News(silent, down) for silent in self._silences.just_past(SILENT_S)]
 
     def lost(self, supervisor_id: int, news: Down) -> SupervisorState | None:
         """The supervisor, if trials could have been running there."""

@@ -24,6 +24,8 @@ class Header(Frozen):
     """The study's attribute."""
 
     format: int = FORMAT
+    id: str | None = None
+    """What tells it from another study of the same name. The first release stored none."""
     seed: int
     target: int | None = None
     driver: Holder | None = None
@@ -41,6 +43,9 @@ class TrialEntry(Measurements):
     sweep_seed: int
     history: list[Attempt] = []
     crashes: int = 0
+    driver_deaths: int = 0
+    """How often in a row a driver has died while it ran."""
+    reports_by_then: int = 0
     outcome: Outcome | None = None
     error: str | None = None
 

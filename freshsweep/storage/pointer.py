@@ -12,7 +12,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Frozen
 from freshsweep.passwords import HIDDEN
 from freshsweep.storage import backends
-from freshsweep.storage.format import FORMAT, check_format
+from freshsweep.storage.format import FORMAT, Header, check_format
 
 _DEFAULT = "default"
 
@@ -26,16 +26,43 @@ class Pointer(Frozen):
     """"default" for the folder's own database; None for a study in memory. Never a password."""
     config: str | None = None
     """The config file, which may hold the password."""
+    id: str | None = None
+    """That of the study's header."""
 
 
-def point_to(paths: SweepPaths, name: str, url: str | None, config: Config | None) -> None:
-    stored = url and backends.shown(url)
+def other_owner(
+    paths: SweepPaths, name: str, url: str | None, header: Header | None, config: Config | None
+) -> str | None:
+    """In words: another stored study, whose trials' files are in this folder."""
+    try:
+        pointer = Pointer.model_validate_json(paths.pointer.read_bytes())
+    except (OSError, ValueError):
+        return None
+    if pointer.storage is None or not paths.trials.exists():
+        return None
+    has_moved = header is not None and pointer.id in (None, header.id)
+    if pointer.name == name and (has_moved or pointer.storage == _stored(paths, url, config)):
+        return None
+    theirs = backends.sqlite_url(paths.database) if pointer.storage == _DEFAULT else pointer.storage
+    if "${" not in theirs and (file := backends.file_of(theirs)) and not file.exists():
+        return None
+    return f'the study "{pointer.name}" in {theirs}'
+
+
+def _stored(paths: SweepPaths, url: str | None, config: Config | None) -> str | None:
     if url and backends.file_of(url) == paths.database:
-        stored = _DEFAULT  # The folder can then be moved.
-    elif config and config.storage and "${" in config.storage:
-        stored = _with_variables_only(config.storage)
+        return _DEFAULT  # The folder can then be moved.
+    if config and config.storage and "${" in config.storage:
+        return _with_variables_only(config.storage)
+    return url and backends.shown(url)
+
+
+def point_to(
+    paths: SweepPaths, name: str, url: str | None, config: Config | None, study_id: str
+) -> None:
     source = str(config.source) if config and config.source else None
-    text = Pointer(name=name, storage=stored, config=source).model_dump_json(indent=2) + "\n"
+    pointer = Pointer(name=name, storage=_stored(paths, url, config), config=source, id=study_id)
+    text = pointer.model_dump_json(indent=2) + "\n"
     draft = paths.pointer.with_suffix(f".{os.getpid()}")
     try:
         paths.root.mkdir(parents=True, exist_ok=True)

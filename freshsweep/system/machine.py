@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ from freshsweep.errors import Refused
 from freshsweep.system import nvml, procfs
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_FEWEST_OPEN_FILES = 128
 
 
 def usable_cpus() -> int:
@@ -35,6 +37,15 @@ def _cgroup_quotas() -> list[int]:
                 quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
                 quotas += [math.floor(quota / period)] * (quota > 0)
     return quotas
+
+
+def check_open_files() -> None:
+    """The soft limit is raised for our own processes; the hard one cannot be."""
+    if (most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < _FEWEST_OPEN_FILES:
+        raise Refused(
+            f"The limit on open files is {most}, and a sweep needs {_FEWEST_OPEN_FILES} at the very"
+            " least. Raise it with `ulimit -n 1024`."
+        )
 
 
 def local_gpus(wanted: int | Literal["auto"]) -> list[str]:

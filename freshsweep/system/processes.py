@@ -8,6 +8,7 @@ import ctypes
 import gc
 import importlib
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
 _MFD_CLOEXEC = 1
+_USUAL_OPEN_FILES = 1024
 _OMP_PAUSE_HARD = 2
 _OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -149,6 +151,7 @@ def start_kept(
 
 def stop_kept(keeper: subprocess.Popen[bytes], patience_s: float = 3.0) -> None:
     keeper.terminate()
+    keeper.send_signal(signal.SIGCONT)
     with suppress(subprocess.TimeoutExpired):
         keeper.wait(patience_s)
 
@@ -197,5 +200,5 @@ def _become_ordinary() -> None:
     with suppress(OSError):
         if os.getpriority(os.PRIO_PROCESS, 0) == 15:
             os.setpriority(os.PRIO_PROCESS, 0, 0)
-    if procfs.oom_score() == 1000:
-        procfs.set_oom_score(0)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _USUAL_OPEN_FILES)), hard))

@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+FIRST_TO_GO = 1000
+"""The highest score for the kernel's OOM kill."""
 _FIGURE = re.compile(rb"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
 _SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
+_THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 _OOM_KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
 
 
@@ -69,10 +72,30 @@ def _shares(pid: int) -> tuple[int, int]:
 def kernel_oom_kills() -> int:
     """How often the kernel has killed for memory: in our cgroup, or else on the machine."""
     files = [f"/sys/fs/cgroup{path}/memory.events" for kinds, path in cgroups() if not kinds]
+    older = (path for kinds, path in cgroups() if "memory" in kinds.split(","))
+    files += [f"/sys/fs/cgroup/memory{path}/memory.oom_control" for path in older]
     for file in (*files, "vmstat"):
         if count := _OOM_KILLS.search(_read(file)):
             return int(count[1])
     return 0
+
+
+def oom_score(pid: int) -> int:
+    return int(_read(f"{pid}/oom_score_adj") or 0)
+
+
+def is_stopped(pid: int) -> bool:
+    """By a signal; not by a debugger."""
+    return _state(pid) == b"T"
+
+
+def has_ended(pid: int) -> bool:
+    """A process shows as a zombie already while its other threads free its memory."""
+    return _state(pid) in (b"", b"Z") and _THREADS.findall(_read(f"{pid}/status")) in ([], [b"1"])
+
+
+def _state(pid: int) -> bytes:
+    return _read(f"{pid}/stat").rpartition(b") ")[2][:1]
 
 
 # The rest concerns this process.
@@ -133,10 +156,6 @@ def page_entries(first: int, count: int) -> bytes:
 def variables_at_start() -> dict[str, str]:
     entries = os.fsdecode(_read("self/environ")).split("\0")
     return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
-
-
-def oom_score() -> int:
-    return int(_read("self/oom_score_adj") or 0)
 
 
 def set_oom_score(score: int) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from freshsweep.model.units import format_bytes
-from freshsweep.passwords import redact
+from freshsweep.passwords import RedactedStream
 
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20
@@ -47,6 +47,7 @@ class AttemptLog:
         self._descriptor: int | None = None
         self._start = self._total = self._saved = 0
         self._tail = bytearray()
+        self._stream = RedactedStream()
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o666)
@@ -55,8 +56,9 @@ class AttemptLog:
             self.write(f"\n--- attempt {attempt} ---\n".encode())
 
     def write(self, data: bytes) -> None:
-        if b"://" in data:
-            data = redact(data.decode("latin-1")).encode("latin-1")
+        self._add(self._stream.feed(data))
+
+    def _add(self, data: bytes) -> None:
         if self._total < HEAD_BYTES:
             self._put(data[: HEAD_BYTES - self._total], self._total)
         self._total += len(data)
@@ -74,9 +76,12 @@ class AttemptLog:
         self._put(bytes(tail), HEAD_BYTES)
 
     def ending(self) -> str:
+        """Once the output has ended."""
+        self._add(self._stream.rest())
         return self._tail[-(1 << 14) :].decode(errors="replace")
 
     def close(self) -> None:
+        self._add(self._stream.rest())
         self.save_tail()
         if self._descriptor is not None:
             with suppress(OSError):

@@ -14,6 +14,7 @@ from types import ModuleType
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ALWAYS_COMPARED = ("cloudpickle", "numpy", "optuna", "pydantic", "torch")
+_MOST_NAMES = 8
 
 
 @functools.cache
@@ -44,11 +45,12 @@ def _installed_in(folder: str) -> frozenset[str]:
 
 def is_user_file(path: str | os.PathLike[str]) -> bool:
     """Whether the file is outside the standard library, installed packages and freshsweep."""
-    return _is_user_path(os.fspath(path)) and os.path.isfile(path)
+    return is_user_path(os.fspath(path)) and os.path.isfile(path)
 
 
 @functools.cache
-def _is_user_path(path: str) -> bool:
+def is_user_path(path: str) -> bool:
+    """Likewise, whether or not it exists."""
     folder, name = os.path.split(path)
     return os.path.isabs(folder) and _is_user_folder(folder) and name not in _installed_in(folder)
 
@@ -70,16 +72,23 @@ def user_modules() -> dict[str, ModuleType]:
     }
 
 
+def digest(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()[:16]
+
+
 def digests(files: Iterable[str]) -> dict[str, str | None]:
     """Each file's hash; None where it cannot be read."""
+    found: dict[str, str | None] = dict.fromkeys(sorted(files))
+    for file in found:
+        with suppress(OSError):
+            found[file] = digest(Path(file).read_bytes())
+    return found
 
-    def digest(file: str) -> str | None:
-        try:
-            return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
-        except OSError:
-            return None
 
-    return {file: digest(file) for file in sorted(files)}
+def names_of(files: Iterable[str]) -> str:
+    names = sorted(map(os.path.basename, files))
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def versions() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A trial's line to the driver."""
 
+import itertools
 import os
 import pickle
 import threading
@@ -19,12 +20,12 @@ class Link:
 
     def __init__(self) -> None:
         self._line: tuple[Channel, Task, int] | None = None
-        self._lock = threading.Lock()
-        self._calls = 0
+        self._lock = threading.RLock()  # A signal's handler may call while its thread is calling.
+        self._ids = itertools.count(1)
 
     def open(self, channel: Channel, task: Task) -> None:
         self._line = (channel, task, os.getpid())
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def close(self) -> None:
         """From now on, a thread that the trial left running cannot write to the channel."""
@@ -35,15 +36,15 @@ class Link:
         """The driver's answer. What the request raises there is raised here."""
         payload, waits = dumps(request), not isinstance(request, ReportStep)
         channel, task = self._checked_line()
+        call = Call(task.key, task.rank, next(self._ids), payload, waits)
+        is_outermost = not self._lock._is_owned()  # type: ignore[attr-defined]
         with self._lock:
             self._checked_line()
-            self._calls += 1
-            channel.send(Call(task.key, task.rank, self._calls, payload, waits))
+            channel.tell(call)
             if not waits:
                 return None
-            # A call that an exception cut short, as a signal handler's does, left its reply unread.
-            while (reply := channel.receive()).id != self._calls:
-                pass
+            # A call that an exception cut short has left its reply unread.
+            reply = channel.await_answer(lambda one: one.id == call.id, is_outermost=is_outermost)
         value, error = pickle.loads(reply.payload)
         if error is not None:
             raise error

@@ -1,5 +1,6 @@
 """Recognising that memory ran out, in the many forms it takes."""
 
+import dis
 import errno
 import re
 import sys
@@ -25,6 +26,8 @@ _VAGUE = re.compile(
     r"|CUFFT_INTERNAL_ERROR|unable to find an engine|valid cuDNN algorithm"
 )
 _NEARLY_FULL = 256 << 20
+_WHILE_HANDLING = "During handling of the above exception, another exception occurred:"
+_RAISED_BY_THE_HANDLER = re.compile(r"[^\"]*File .*\n.*?\braise\b")
 
 
 def exhausted_in(text: str) -> Exhausted | None:
@@ -32,6 +35,14 @@ def exhausted_in(text: str) -> Exhausted | None:
     if _GPU.search(text) or (_VAGUE.search(text) and _card_is_nearly_full()):
         return "gpu"
     return "host" if _HOST.search(text) else None
+
+
+def exhausted_in_output(text: str) -> Exhausted | None:
+    """Going by a failed program's last words. Chained tracebacks count as in `exhausted_by`."""
+    *earlier, last = text.split(_WHILE_HANDLING)
+    while earlier and _RAISED_BY_THE_HANDLER.match(last) and not exhausted_in(last):
+        last = earlier.pop()
+    return exhausted_in(last)
 
 
 def exhausted_by(error: BaseException) -> Exhausted | None:
@@ -53,9 +64,20 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
     for current in errors:
         yield current
         group = current.exceptions if isinstance(current, BaseExceptionGroup) else ()
-        for inner in (current.__cause__, current.__context__, *group, *current.args):
+        for inner in (current.__cause__, _rephrased(current), *group, *current.args):
             if isinstance(inner, BaseException) and not any(inner is seen for seen in errors):
                 errors.append(inner)
+
+
+def _rephrased(error: BaseException) -> BaseException | None:
+    """What an `except` block caught, if it raised `error` on purpose. A mistake there is no OOM."""
+    caught, last = error.__context__, error.__traceback__
+    if not (caught and caught.__traceback__ and last) or isinstance(error, AssertionError):
+        return None
+    while last.tb_next:
+        last = last.tb_next
+    is_raised = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return caught if is_raised and last.tb_frame is caught.__traceback__.tb_frame else None
 
 
 def _card_is_nearly_full() -> bool:

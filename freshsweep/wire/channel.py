@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import pickle
+import select
 import socket
 import struct
 import uuid
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 MOST_DESCRIPTORS = 253
@@ -16,6 +19,7 @@ MOST_DESCRIPTORS = 253
 _LENGTH = struct.Struct("!Q")
 _CREDENTIALS = struct.Struct("3i")
 _CHUNK = 1 << 16
+_GLANCE_MS = 50
 _DONT_WAIT, _NO_SIGNAL = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 _CLOSE_ON_EXEC = int(socket.MSG_CMSG_CLOEXEC)
 
@@ -73,6 +77,7 @@ class Channel:
         self._socket.close()
 
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+        self._finish_telling()
         frame = _frame(message)
         sent = socket.send_fds(self._socket, [frame], descriptors) if descriptors else 0
         if sent < len(frame):
@@ -84,6 +89,46 @@ class Channel:
                 raise EOFError("the other end of the channel is closed")
             self._read(0)
         return self._pop()
+
+    # A signal's handler can run between any two bytecodes of `tell` and `await_answer`, and raise
+    # or call them again. So bytes move between socket and buffer in a chain of `map`s, which runs
+    # no bytecode, and what has moved is never known to a local variable alone.
+
+    def tell(self, message: object) -> None:
+        """`send`, for a caller that may be interrupted."""
+        self._outgoing.extend(_frame(message))
+        self._finish_telling()
+
+    def await_answer(self, is_answer: Callable[[Any], bool], *, is_outermost: bool) -> Any:
+        """Earlier messages are dropped, unless a call that this one interrupted may want them."""
+        start = 0
+        while True:
+            while (end := self._end_of_message(start)) is None:
+                if self.at_end:
+                    raise EOFError("the other end of the channel is closed")
+                self._fetch()
+            if is_answer(message := pickle.loads(self._incoming[start + _LENGTH.size : end])):
+                del self._incoming[: end if is_outermost else 0]
+                return message
+            start = end
+
+    def _finish_telling(self) -> None:
+        while self._outgoing:
+            sent = map(self._socket.send, [self._outgoing], [_DONT_WAIT | _NO_SIGNAL])
+            try:
+                deque(map(self._outgoing.__delitem__, map(slice, sent)))
+            except BlockingIOError:
+                self._fetch(or_until=select.POLLOUT)  # The peer may be waiting to send, too.
+
+    def _fetch(self, or_until: int = 0) -> None:
+        """It waits only briefly, since a handler may have read the answer meanwhile."""
+        watched = select.poll()
+        watched.register(self._socket, select.POLLIN | or_until)
+        watched.poll(_GLANCE_MS)
+        before = len(self._incoming)
+        with suppress(BlockingIOError):
+            deque(map(self._incoming.extend, map(self._socket.recv, [_CHUNK], [_DONT_WAIT])))
+            self.at_end = len(self._incoming) == before
 
     def take_descriptor(self) -> int:
         """The next descriptor that came with a message."""
@@ -132,8 +177,13 @@ class Channel:
         return bool(data)
 
     def _has_message(self) -> bool:
-        body = len(self._incoming) - _LENGTH.size
-        return body >= 0 and body >= int(_LENGTH.unpack_from(self._incoming)[0])
+        return self._end_of_message(0) is not None
+
+    def _end_of_message(self, start: int) -> int | None:
+        if len(self._incoming) < start + _LENGTH.size:
+            return None
+        end: int = start + _LENGTH.size + _LENGTH.unpack_from(self._incoming, start)[0]
+        return end if end <= len(self._incoming) else None
 
     def _pop(self) -> Any:
         end = _LENGTH.size + _LENGTH.unpack_from(self._incoming)[0]

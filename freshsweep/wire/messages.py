@@ -13,11 +13,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from freshsweep.config import Settings
+from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Finding, Measurements, Outcome, Worker
 from freshsweep.model.sweep import Direction
+from freshsweep.passwords import Spellings
 
 Key = tuple[int, int]
 """An attempt: the trial's number, and the attempt's."""
+QUIET_WAIT_S = 20.0
+"""A longer wait is named in a `Note`."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class Shipped:
     sys_path: tuple[str, ...]
     main_file: str | None
     argv: tuple[str, ...] = field(repr=False)
+    files: tuple[str, ...] = ()
+    """The user's files that the caller has loaded."""
+    code: str = ""
+    """A hash of the functions that come from no file, as a notebook's do."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,10 @@ class Plan:
     """How many supervisors an attempt takes."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """It names what the supervisors of one node share."""
+
+    @property
+    def code_copy(self) -> Path:
+        return SweepPaths(self.dir).code_copy(self.run_id)
 
     @property
     def preloads(self) -> bool:
@@ -108,12 +120,15 @@ class Result:
     failure: Failure | None = None
     exhausted: Literal["gpu", "host", "cap"] | None = None
     in_import: bool = False
+    """The objective could not be started, whatever its parameters."""
     left_something: bool = False
     """Whether the audit saw a change, be it only one that a library made by itself."""
     measured: Measurements = field(default_factory=Measurements)
     cuda: CudaUse = CudaUse()
     doubts: tuple[str, ...] = ()
     """Sentences on what could not be measured or audited here. The driver says each once."""
+    files: frozenset[str] = frozenset()
+    """The user's code that it has loaded."""
 
     @property
     def summary(self) -> str:
@@ -127,6 +142,14 @@ class Result:
 
 
 @dataclass(frozen=True)
+class EarlyTemplate:
+    """One that was started ahead, and is waiting for a supervisor."""
+
+    address: str
+    keeper_pid: int
+
+
+@dataclass(frozen=True)
 class Launch:
     """All that a supervisor needs to start."""
 
@@ -135,8 +158,9 @@ class Launch:
     """The whole environment of its template."""
     node: str
     gpus: tuple[str, ...] = ()
-    early_template: str | None = None
-    """The address of a template that was started ahead and is waiting for a supervisor."""
+    early_template: EarlyTemplate | None = None
+    passwords: Spellings = field(default_factory=dict, repr=False)
+    """To be kept out of the logs."""
 
 
 @dataclass(frozen=True)
@@ -299,6 +323,13 @@ class Down:
 
 
 @dataclass(frozen=True)
+class Note:
+    """For the user. A worker or the pool may send one too."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Assigned:
     key: Key
     worker: Worker
@@ -330,4 +361,4 @@ class Pulse:
 
 
 Order = Task | Reply | Stop
-Event = Imported | Down | Assigned | Call | Ended | Pulse
+Event = Imported | Down | Note | Assigned | Call | Ended | Pulse

@@ -4,6 +4,7 @@ import logging
 import pickle
 import re
 import signal
+import time
 
 import optuna
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import freshsweep
 from freshsweep.config import Settings
 from freshsweep.errors import Interrupted
+from freshsweep.orchestrator import supervisors
 from freshsweep.orchestrator.decide.retry import MOST_LOSSES
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out
@@ -96,13 +98,42 @@ def test_a_trial_that_takes_down_every_supervisor_ends_as_crashed(sweep):
     assert (record.outcome, record.attempts) == ("crashed", MOST_LOSSES)
 
 
-def test_a_node_with_other_code_is_named_and_gets_no_trial(sweep, tmp_path):
-    (tmp_path / "train.py").write_text("")
-    stale = {str(tmp_path / "train.py"): "0123"}
-    pool = ScriptedCluster(joins(0, stale), joins(1), [completes(1, 1, 0.0)])
-    assert sweep(pool)[0].attempts == 1
-    assert pool.sent(Task) == [(1, (0, 1))]
-    assert "node-0" in pool.shunned[0] and "train.py" in pool.shunned[0]
+def test_a_supervisor_that_falls_silent_is_named_and_then_replaced(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisors, "QUIET_WAIT_S", 0.1)
+    monkeypatch.setattr(supervisors, "SILENT_S", 0.5)
+
+    def until_it_is_given_up():
+        if "Lost the supervisor" not in "".join(logged(tmp_path)):
+            pool.turns.insert(0, until_it_is_given_up)
+            return time.sleep(0.02)
+        monkeypatch.undo()
+        return joins(1)
+
+    pool = ScriptedCluster(joins(0), until_it_is_given_up, [completes(1, 2, 2.0)])
+    assert [attempt.end for attempt in sweep(pool)[0].history] == ["lost", "complete"]
+    assert "Waiting for the supervisor on node node-0" in "".join(logged(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "failure", "attempts"),
+    [
+        ("timeout", Failure("Timeout", "the trial ran past trial_timeout"), 1),
+        ("invalid", Failure("InvalidValue", "the trial's value is NaN"), 1),
+        ("oom", Failure("OutOfMemoryError", "CUDA driver error: out of memory"), 1),
+        ("error", Failure("ValueError", "no"), 1),
+        ("error", Failure("RuntimeError", "CUDA error: uncorrectable ECC error encountered"), 2),
+        ("error", Failure("CommandFailed", "status 1", "No CUDA GPUs are available"), 2),
+        ("crashed", Failure("SIGSEGV", ""), 2),
+    ],
+)
+def test_only_a_crash_or_a_hardware_error_gets_a_second_opinion(sweep, outcome, failure, attempts):
+    def fails():
+        supervisor, key = pool.sent(Task)[-1]
+        return [(supervisor, Ended(key, Result(outcome, failure=failure)))]
+
+    pool = ScriptedCluster([*joins(0), *joins(1)], *[fails] * attempts)
+    (record,) = sweep(pool)
+    assert (record.outcome, len(dict(pool.sent(Task)))) == (outcome, attempts)
 
 
 @pytest.mark.parametrize("room", [{"slots": 2}, {"slots": 9, "parallel": 2}])
@@ -138,7 +169,8 @@ def test_a_part_that_fails_stops_the_other(sweep):
     failed = Ended((0, 1), Result("error", failure=Failure("ValueError", "no")))
     pool = ScriptedCluster([*joins(0), *joins(1)], [(1, failed)], [(0, failed)])
     assert sweep(pool, parts=2)[0].error == "ValueError: no"
-    assert pool.orders[-1] == (0, Stop((0, 1), failed.result))
+    assert pool.sent(Stop) == [(0, (0, 1))]
+    assert pool.orders[-1][1].result.failure == failed.result.failure
 
 
 def test_a_lost_part_stops_the_other_and_the_trial_runs_again_once_that_has_ended(sweep):
@@ -171,6 +203,13 @@ def test_a_signal_during_the_last_callback_is_not_lost(sweep, study):
     with pytest.raises(Interrupted):
         sweep(pool, callbacks=[lambda *_: signal.raise_signal(signal.SIGTERM)])
     assert study.best_value == 1.0
+
+
+def test_a_signal_as_the_pool_closes_is_not_lost(sweep):
+    pool, signals = ScriptedCluster(joins(0), [completes(0, 1, 1.0)]), [signal.SIGTERM]
+    pool.close = lambda: signals and signal.raise_signal(signals.pop())
+    with pytest.raises(Interrupted):
+        sweep(pool)
 
 
 def test_a_standing_doubt_is_said_once(sweep, capfd):

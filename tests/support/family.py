@@ -1,10 +1,21 @@
 """Finding a driver's processes by their roles."""
 
+import re
 from contextlib import suppress
 
 import psutil
 
 ROLES = ("driver", "supervisor", "template", "worker")
+RAYS_OWN = ("dispatcher", "raylet", "gcs", "agent")
+_MARKS = {
+    "supervisor": ("FreshsweepSupervisor", 0),
+    "template": ("workers.forked.template", 1),
+    "worker": ("workers.forked.template", 2),
+    "dispatcher": ("pool.ray.dispatcher", 1),
+    "raylet": (r"^\S*/raylet ", 0),
+    "gcs": (r"^\S*/gcs_server ", 0),
+    "agent": (r"^(?!\S*/raylet ).*(agent\.py|ray::\w+Agent)", 0),
+}
 
 
 def family(driver):
@@ -20,14 +31,11 @@ def find(driver, role):
     if role == "driver":
         return [psutil.Process(driver)]
     commands = family(driver)
-    if role == "supervisor":
-        return [process for process, line in commands.items() if "FreshsweepSupervisor" in line]
-    # A keeper, its template and the workers are forks of one command line.
-    forks = {process for process, line in commands.items() if "workers.forked.template" in line}
+    words, depth = _MARKS[role]
+    # A keeper, its program and that program's forks have one command line.
+    forks = {process for process, line in commands.items() if re.search(words, line)}
     found = []
     for process in sorted(forks, key=lambda process: process.pid):
         with suppress(psutil.Error):
-            found += [process] * (
-                len(forks.intersection(process.parents())) == 1 + (role == "worker")
-            )
+            found += [process] * (len(forks.intersection(process.parents())) == depth)
     return found

@@ -1,5 +1,9 @@
+import itertools
 import pickle
 import socket
+import sys
+import threading
+from contextlib import suppress
 
 import pytest
 
@@ -20,19 +24,48 @@ def line():
         yield link, channel, Channel(second)
 
 
-def test_the_reply_to_an_abandoned_call_does_not_answer_the_next(line, monkeypatch):
+def echo(supervisor):
+    with suppress(EOFError, OSError):
+        while call := supervisor.receive():
+            supervisor.send(call.reply(answer(lambda: pickle.loads(call.payload).value)))
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+@pytest.mark.parametrize("handler", ["raises", "calls"])
+def test_a_handler_between_any_two_bytecodes_of_a_call_shifts_no_answer(line, handler, size):
+    """A trace function stands in for the signal, since it can hit each bytecode in turn."""
     link, channel, supervisor = line
+    threading.Thread(target=echo, args=[supervisor], daemon=True).start()
+    inner = []
 
-    def interrupted():
-        raise TimeoutError
+    def ask(word):
+        return link.call(calls.SetUserAttr("", word * size)) == word * size
 
-    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
-        patch.setattr(channel, "receive", interrupted)
-        link.call(calls.ShouldPrune())
-    abandoned = supervisor.receive()
-    supervisor.send(abandoned.reply(answer(lambda: False)))
-    supervisor.send(Reply((0, 1), 0, abandoned.id + 1, answer(lambda: 0.25)))
-    assert link.call(calls.ReadAttribute("trial", "x")) == 0.25
+    def interrupt(frame, event, _):
+        nonlocal left
+        frame.f_trace_opcodes = frame.f_code.co_filename.endswith(("channel.py", "link.py"))
+        if event == "opcode" and (left := left - 1) == 0:
+            if handler == "raises":
+                raise TimeoutError
+            inner.append(ask("inner"))
+        return interrupt
+
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this before `settrace`.
+    for moment in itertools.count(1):
+        left = moment
+        link.open(
+            channel, Task((0, 1), 0, b"")
+        )  # No real signal comes as `with` lets go of a lock.
+        with suppress(TimeoutError):
+            sys.settrace(interrupt)
+            try:
+                assert ask("outer")
+            finally:
+                sys.settrace(None)
+        assert ask("after"), moment
+        if left > 0:
+            break
+    assert moment > 100 and all(inner) and bool(inner) == (handler == "calls")
 
 
 def test_a_report_waits_for_nobody(line):

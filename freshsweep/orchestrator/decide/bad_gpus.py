@@ -1,4 +1,4 @@
-"""Telling a bad GPU or node from a bad trial: a suspicious failure gets a second opinion."""
+"""Telling a bad GPU or node from a bad trial: a crash or a hardware error gets a second opinion."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,10 @@ from freshsweep.orchestrator.state import ActiveTrial, SupervisorState
 from freshsweep.wire.messages import Result
 
 STRIKES = 3
-_HARDWARE = re.compile(r"\bECC\b|\bXid\b|NVML|CUDA driver|unknown error|busy or unavailable")
+_HARDWARE = re.compile(
+    r"\bECC\b|\bXid\b|NVML|NVLink|(CUDA|NVIDIA) driver|CUDA (error: )?unknown error"
+    r"|busy or unavailable|No CUDA GPUs|no kernel image|unspecified launch failure|fallen off"
+)
 
 
 def is_set_aside(supervisor: SupervisorState) -> bool:
@@ -37,21 +40,24 @@ class SecondOpinions:
         supervisors: Collection[SupervisorState],
     ) -> bool:
         """Call it for every attempt that would end its trial, or spend a retry."""
-        kind = signature(result) if result.exhausted != "cap" else None
-        was_trusted, here.trusted = here.trusted, kind is None
-        if kind is None:
-            here.strikes = 0
+        is_hardware = result.outcome == "error" and bool(_HARDWARE.search(str(result.failure)))
+        kind = signature(result) if is_hardware or result.outcome == "crashed" else None
+        was_trusted = here.trusted
+        if result.failure is None:
+            here.trusted, here.strikes = True, 0
+        elif kind is not None:  # Any other failure is the trial's own, and says nothing of here.
+            here.trusted = False
         if suspect := trial.suspect:  # This was the second opinion.
             trial.suspect = None
             suspect.doubts -= 1
-            if kind is None and not suspect.trusted:
+            if result.failure is None and not suspect.trusted:
                 suspect.strikes += 1
             elif kind is not None and was_trusted:
                 self._genuine.add(kind)
             return False
-        if kind is None or result.failure is None or kind in self._genuine:
+        if kind is None or kind in self._genuine:
             return False
-        suspicious = not was_trusted or _HARDWARE.search(result.failure.message)
+        suspicious = is_hardware or not was_trusted
         others = sum(elsewhere(here, there) for there in supervisors)
         if not suspicious or others < len(trial.parts):
             return False

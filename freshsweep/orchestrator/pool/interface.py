@@ -14,14 +14,9 @@ class Arrived:
     """The most trials that it may run at once."""
 
 
-@dataclass(frozen=True)
-class Note:
-    text: str
-
-
 class News(NamedTuple):
     supervisor: int
-    event: Event | Arrived | Note
+    event: Event | Arrived
 
 
 class Pool(Protocol):

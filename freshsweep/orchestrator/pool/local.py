@@ -2,6 +2,7 @@
 
 import socket
 
+from freshsweep import passwords
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.system.machine import local_gpus
@@ -20,7 +21,7 @@ class LocalPool:
         count = 1 if plan.settings.gpus == "auto" else plan.settings.gpus
         gpus = tuple(local_gpus(plan.settings.gpus)[:count])
         env = TrialEnvironment.of_driver(plan.settings, plan.ranks, local=True).on_node({})
-        self._launch = Launch(plan, env, socket.gethostname(), gpus)
+        self._launch = Launch(plan, env, socket.gethostname(), gpus, passwords=passwords.known())
 
     def close(self) -> None:
         self.dismiss(self._id)

@@ -1,6 +1,5 @@
 """How this run differs from the study's earlier ones: what is refused, and what is said."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -60,22 +59,22 @@ def _in_words(distribution: Any) -> str:
     return f"[{distribution.low}, {distribution.high}]" + f" ({', '.join(remarks)})" * bool(remarks)
 
 
-def changed_files(before: Mapping[str, str | None], now: Mapping[str, str | None]) -> str:
-    changed = [file for file, digest in now.items() if before.get(file, digest) != digest]
-    return ", ".join(os.path.basename(file) for file in changed)
-
-
 def take_up_unfinished(mirror: Mirror, note: Callable[[str], None]) -> None:
-    """A trial of ours that is still RUNNING was a dead driver's."""
+    """A trial of ours that is still RUNNING was a dead driver's. One that has got further than
+    ever before is not suspected of having caused that."""
     foreign = 0
     for trial in [trial for trial in mirror.trials if trial.state == TrialState.RUNNING]:
         if (entry := trial_entry(trial)) is None:
             foreign += 1
             continue
+        was_cut_off = bool(entry.history) and entry.history[-1].end is None
+        reports = len(trial.intermediate_values)
+        deaths = (entry.driver_deaths + was_cut_off) * (reports <= entry.reports_by_then)
         history = [
             a if a.end else a.model_copy(update={"end": "interrupted"}) for a in entry.history
         ]
-        stored = entry.model_copy(update={"history": history}).stored()
+        update = {"history": history, "driver_deaths": deaths, "reports_by_then": reports}
+        stored = entry.model_copy(update=update).stored()
         mirror.set_trial_system_attr(trial_id(trial), KEY, stored)
         mirror.set_trial_state_values(trial_id(trial), TrialState.WAITING)
     if foreign:

@@ -1,6 +1,7 @@
 """A trial that is a command: the worker starts it, reads its output and prunes it."""
 
 import dataclasses
+import math
 import os
 import select
 import signal
@@ -14,14 +15,18 @@ from freshsweep.system.processes import descendants, signal_all, signal_name
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.relay import Relay, connect
 from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
-from freshsweep.trials.oom import exhausted_in
+from freshsweep.trials.oom import exhausted_in_output
 from freshsweep.trials.scores import MetricReader, Scores
 from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Command, Failure, Plan, Result, Task
+from freshsweep.wire.messages import QUIET_WAIT_S, Command, Failure, Note, Plan, Result, Task
 
 _GRACE_S = 2.0
 _TAIL_BYTES = 8192
 _TAIL_LINES = 20
+_STILL_EXITING = (
+    "has reached the end of its script, and waits for the script's threads, children or exit"
+    " handlers, as Python does. trial_timeout limits that."
+)
 
 RunScript = Callable[[Script, Channel], NoReturn]
 """Runs in the forked child, sends a `Result` on the channel, and exits."""
@@ -42,7 +47,7 @@ class CommandRun:
         self._stop_at: float | None = None
         self._script_pid: int | None = None
 
-    def run(self, run_script: RunScript) -> Result:
+    def run(self, run_script: RunScript, say: Callable[[Note], None]) -> Result:
         os.environ[context.ADDRESS_VARIABLE] = self._relay.address
         output, inlet = os.pipe()
         os.set_blocking(output, False)
@@ -57,7 +62,7 @@ class CommandRun:
                 return Result("error", failure=failure, in_import=True)
             pid = program.pid
         os.close(inlet)
-        return self._result(self._follow(pid, output))
+        return self._result(self._follow(pid, output, say))
 
     def _fork(self, script: Script, inlet: int, run_script: RunScript) -> int:
         if (pid := os.fork()) == 0:
@@ -71,9 +76,9 @@ class CommandRun:
                 os._exit(1)
         return pid
 
-    def _follow(self, pid: int, output: int) -> int:
+    def _follow(self, pid: int, output: int, say: Callable[[Note], None]) -> int:
         """Wait for the program, not for the end of its output: a grandchild may hold the pipe."""
-        is_open, next_signal = True, signal.SIGTERM
+        is_open, next_signal, last_seen_running = True, signal.SIGTERM, time.monotonic()
         while True:
             watched = select.poll()
             for descriptor in self._relay.descriptors() + [output] * is_open:
@@ -87,6 +92,11 @@ class CommandRun:
             if reaped:
                 self._take(self._reader.feed(b"\n"))
                 return os.waitstatus_to_exitcode(status)
+            if self._relay.script_result is None:
+                last_seen_running = time.monotonic()
+            elif time.monotonic() > last_seen_running + QUIET_WAIT_S:
+                last_seen_running = math.inf
+                say(Note(f"Trial {self._task.key[0]} {_STILL_EXITING}"))
             if self._scores.pruned and self._stop_at is None:
                 self._stop_at = time.monotonic() + _GRACE_S  # It is unwinding from `report`.
             if self._stop_at is not None and time.monotonic() >= self._stop_at:
@@ -117,7 +127,9 @@ class CommandRun:
         verdict = self._judge(status, own)
         if own is None:
             return verdict
-        return dataclasses.replace(verdict, measured=own.measured, cuda=own.cuda, doubts=own.doubts)
+        return dataclasses.replace(
+            verdict, measured=own.measured, cuda=own.cuda, doubts=own.doubts, files=own.files
+        )
 
     def _judge(self, status: int, own: Result | None) -> Result:
         text = self._tail.decode(errors="replace")
@@ -133,7 +145,7 @@ class CommandRun:
             failure = Failure(signal_name(-status), "the command was killed by this signal", lines)
             return Result("crashed", failure=failure)
         if own is None and status > 0:
-            exhausted = exhausted_in(text)
+            exhausted = exhausted_in_output(text)
             failure = Failure("CommandFailed", f"it exited with status {status}", lines)
             return Result("oom" if exhausted else "error", failure=failure, exhausted=exhausted)
         if self._task.rank:

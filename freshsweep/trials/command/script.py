@@ -7,6 +7,7 @@ import builtins
 import importlib
 import importlib.machinery
 import importlib.util
+import io
 import os
 import runpy
 import signal
@@ -28,6 +29,11 @@ _LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch", "accelerate."
 
 def resolve_python(argv: Sequence[str]) -> list[str]:
     return [sys.executable if argv[0] in ("python", "python3") else argv[0], *argv[1:]]
+
+
+def _source_of(file: str | Path) -> bytes:
+    with io.open_code(str(file)) as source:  # That reads the run's copy.
+        return source.read()
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Script:
     def preload(self) -> None:
         """Import the libraries that the script imports before it does anything else."""
         try:
-            body = ast.parse(self.file.read_bytes()).body if self.file else []
+            body = ast.parse(_source_of(self.file)).body if self.file else []
         except (SyntaxError, ValueError):
             return
         for statement in body:
@@ -109,7 +115,7 @@ class Script:
             else:
                 file = main.__file__ = os.path.abspath(self.target)
                 main.__loader__ = importlib.machinery.SourceFileLoader("__main__", file)
-                exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
+                exec(compile(_source_of(file), file, "exec", dont_inherit=True), vars(main))
         except SystemExit as request:
             if request.code not in (0, None):
                 raise

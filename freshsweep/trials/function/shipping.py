@@ -7,7 +7,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -15,6 +15,7 @@ import optuna
 
 from freshsweep.errors import Refused
 from freshsweep.storage.optuna_compat import storage_of
+from freshsweep.system import user_code
 from freshsweep.system.torch_switches import apply_flags, read_flags
 from freshsweep.trials.function.carried import Restorer, snapshots
 from freshsweep.trials.function.importing import Objective
@@ -35,11 +36,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             id(main_globals): "main",
         }
         self.defined_in_main: list[Any] = []
+        self.without_a_file: set[str] = set()
 
     def persistent_id(self, obj: Any) -> str | None:
         return self._swapped.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is CodeType and not user_code.is_user_file(obj.co_filename):
+            constants = (one for one in obj.co_consts if type(one) not in (CodeType, frozenset))
+            self.without_a_file.add(repr((obj.co_code, obj.co_names, *constants)))
         is_named = issubclass(type(obj), type | FunctionType)
         if is_named and vars(sys.modules["__main__"]).get(obj.__qualname__) is obj:
             self.defined_in_main.append(obj)
@@ -62,7 +67,9 @@ def ship(objective: Objective, study: optuna.Study) -> Shipped:
         ) from None
     main_file = getattr(sys.modules["__main__"], "__file__", None)
     path = tuple(os.path.abspath(entry) for entry in sys.path)
-    return Shipped(buffer.getvalue(), path, main_file, tuple(sys.argv))
+    files = tuple(filter(None, map(user_code.module_file, user_code.user_modules().values())))
+    code = user_code.digest(repr(sorted(pickler.without_a_file)).encode())
+    return Shipped(buffer.getvalue(), path, main_file, tuple(sys.argv), files, code)
 
 
 def unpack(shipped: Shipped, study: optuna.Study) -> tuple[Objective, list[str]]:

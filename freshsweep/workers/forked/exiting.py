@@ -25,9 +25,22 @@ def disown_exit_handlers() -> None:
     finalize._registered_with_atexit = False  # type: ignore[attr-defined]
 
 
+def exit_as_python_does() -> None:
+    """For a whole program, whose threads and children may still be saving its work."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    _kill_compile_workers()
+    atexit._run_exitfuncs()
+    multiprocessing.util._exit_function()  # type: ignore[attr-defined]
+    logging.shutdown()
+    flush_files()
+
+
 def run_exit_handlers() -> None:
+    """After a function. A thread that it has left is a leak, and may never end."""
     if len(threading.enumerate()) > 1:
         _without_hanging(_finish_threads)
+        for thread in _unfinished_threads():
+            print(f'freshsweep: The thread "{thread.name}" is cut off.', file=sys.__stderr__)
     _kill_compile_workers()
     atexit._run_exitfuncs()
     # multiprocessing's own handler is the template's. This part removes semaphores and folders.
@@ -55,9 +68,13 @@ def _without_hanging(step: Callable[[], object]) -> None:
 def _finish_threads() -> None:
     for callback in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
         callback()
-    for thread in threading.enumerate():
-        if not thread.daemon and thread is not threading.main_thread():
-            thread.join()
+    while threads := _unfinished_threads():  # One may start another.
+        threads[0].join()
+
+
+def _unfinished_threads() -> list[threading.Thread]:
+    main = threading.main_thread()
+    return [one for one in threading.enumerate() if not one.daemon and one is not main]
 
 
 def flush_files() -> None:

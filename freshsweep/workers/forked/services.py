@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshsweep.system import node_store
-from freshsweep.trials import siblings
+from freshsweep.system import kept_code, node_store, procfs, user_code
+from freshsweep.trials import nesting, siblings
 from freshsweep.trials.caching import scope
 from freshsweep.trials.pools import inheritance, interception
 from freshsweep.wire.messages import Command, Plan
@@ -16,13 +16,29 @@ from freshsweep.wire.messages import Command, Plan
 def install(plan: Plan) -> None:
     """In the template, before anything watches the user's import."""
     siblings.detach()
+    _kept_code(plan).install()
+    if os.pathsep not in (site := str(plan.code_copy / kept_code.SITE)):
+        entries = filter(None, (site, os.environ.get("PYTHONPATH")))
+        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
     folder = node_store.folder_of(plan.run_id, os.environ)
     node_store.hold(folder)  # Until the template ends.
     is_command = isinstance(plan.objective, Command)
     scope.install(scope.CacheScope(folder, plan.seed, is_command, bool(plan.ranks), sys.prefix))
     importlib.import_module("freshsweep.trials.caching.obtaining")  # So that no trial has to.
+    nesting.enter_sweep(plan.dir, runs_a_function=not is_command)
     if plan.settings.preload:
         interception.install()
+
+
+def loaded_code(plan: Plan) -> dict[str, str | None]:
+    """The hash of each of the user's files that this process has run."""
+    sources = {path: _kept_code(plan).copy_of(path) or path for path in kept_code.LOADED}
+    digests = user_code.digests(sources.values())
+    return {path: digests[source] for path, source in sources.items()}
+
+
+def _kept_code(plan: Plan) -> kept_code.KeptCode:
+    return kept_code.KeptCode(str(plan.code_copy), user_code.is_user_path)
 
 
 @contextmanager
@@ -34,5 +50,6 @@ def importing() -> Iterator[None]:
 
 def enter_worker(address: str, worker_pid: int) -> None:
     """In a new worker, and in each of its siblings."""
+    procfs.set_oom_score(procfs.FIRST_TO_GO)  # Its death ends one attempt; any other's, many.
     siblings.attach(address, worker_pid)
     inheritance.note_variables()

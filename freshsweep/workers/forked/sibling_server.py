@@ -148,7 +148,7 @@ class SiblingServer:
             exiting.disown_exit_handlers()
             warmup.renew_thread_pool()
             status = self._run_job(client)
-            exiting.run_exit_handlers()
+            exiting.exit_as_python_does()
         except BaseException:
             traceback.print_exc()
         finally:

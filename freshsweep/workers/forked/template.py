@@ -16,10 +16,9 @@ import torch
 from freshsweep.audit.auditor import import_probes
 from freshsweep.audit.probe import Effort
 from freshsweep.errors import Refused
-from freshsweep.system import processes, user_code
+from freshsweep.system import processes
 from freshsweep.system.doubts import Doubts
 from freshsweep.trials import outcomes
-from freshsweep.trials.command.script import Script
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Preload
 from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
@@ -39,6 +38,10 @@ def main(descriptor: int) -> None:
     warmup.import_what_trials_need(DOUBTS)
     channel = Channel.inherited(descriptor)
     channel.receive()  # `ImportNews`
+    news, output = channel.take_descriptor(), channel.take_descriptor()
+    os.dup2(output, 1)  # The supervisor hides passwords in what the user's code prints.
+    os.dup2(output, 2)
+    os.close(output)
     boot: Boot = channel.receive()
     plan = boot.plan
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(boot.gpus)
@@ -49,8 +52,7 @@ def main(descriptor: int) -> None:
     # Python 3.12 warns of any fork with native threads; `ImportWatch` judges which are safe.
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
     services.install(plan)
-    late = LateImports(channel.take_descriptor(), is_on=plan.preloads)
-    generated = _loaded_user_files()  # torch 2.7 writes a module into a new folder as it loads.
+    late = LateImports(news, is_on=plan.preloads)
     watch, program = ImportWatch(), None
     # A rank's import may read torchrun's variables, which it has only after the fork.
     if boot.imports and (plan.ranks is None or isinstance(plan.objective, Command)):
@@ -67,7 +69,7 @@ def main(descriptor: int) -> None:
     elif not program:
         import_probes(Doubts())  # So that no worker has to. It meets the same failures.
     imported = Imported(
-        user_code.digests(_user_files(plan) - generated),
+        services.loaded_code(plan),
         hazards.findings(found),
         tuple(program.warnings) if program else (),
         is_shared=not found,
@@ -87,21 +89,6 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, Refused):
         return str(error)
     return f"The objective cannot be imported:\n{outcomes.describe(error).traceback.rstrip()}"
-
-
-def _loaded_user_files() -> set[str]:
-    return {user_code.module_file(module) or "" for module in user_code.user_modules().values()}
-
-
-def _user_files(plan: Plan) -> set[str]:
-    files = _loaded_user_files()
-    if isinstance(plan.objective, str):
-        files.add(plan.objective.rpartition(":")[0])
-    elif isinstance(plan.objective, Command):
-        script = Script.parse(plan.objective.argv)
-        files.add(str(script.file) if script else "")
-        files |= {os.path.abspath(word) for word in plan.objective.argv if word.endswith(".sh")}
-    return set(filter(os.path.isfile, files))
 
 
 class Template:

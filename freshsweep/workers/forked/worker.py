@@ -19,7 +19,7 @@ from freshsweep.audit.probe import Effort
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
-from freshsweep.system import nvml, procfs
+from freshsweep.system import kept_code, nvml, procfs
 from freshsweep.system.doubts import Doubts
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.trials import context, outcomes
@@ -27,6 +27,7 @@ from freshsweep.trials.command.execution import CommandRun
 from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
 from freshsweep.trials.link import LINK
+from freshsweep.trials.nesting import NestedSweep
 from freshsweep.trials.scores import Scores
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.channel import Channel
@@ -42,6 +43,7 @@ from freshsweep.wire.messages import (
     Warm,
 )
 from freshsweep.workers.forked import cuda_warmup, exiting, warmup
+from freshsweep.workers.forked.aftermath import able_to_report
 from freshsweep.workers.forked.import_cost import ImportCost
 from freshsweep.workers.forked.program import Program
 
@@ -173,14 +175,14 @@ class WorkerProcess:
             warmup.renew_thread_pool()
             result, meter = self._measure(call, task.seed)
             channel.send(result)
-            exiting.run_exit_handlers()
+            exiting.exit_as_python_does()
             vars(sys.modules["__main__"]).clear()  # A script's globals are its local variables.
             channel.send(_with_retained(result, meter))
             os._exit(0)
 
         here = self._enter(ForwardingStudy(self._plan), task)
         started = time.monotonic()
-        result = CommandRun(command, self._plan, task, here).run(run_script)
+        result = CommandRun(command, self._plan, task, here).run(run_script, self._channel.send)
         return result.measuring(duration_s=time.monotonic() - started)
 
     def _measure(self, call: Callable[[], Result], seed: int) -> tuple[Result, Meter]:
@@ -194,7 +196,8 @@ class WorkerProcess:
             if profiler:
                 with DOUBTS.on_failure(_NO_PROFILE):
                     profiler.start()
-            result = call()
+            with able_to_report():
+                result = call()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()  # A kernel's fault belongs to the trial that launched it.
         except BaseException as error:
@@ -211,10 +214,12 @@ class WorkerProcess:
                 profile, advice = profiler.stop(memory)
                 profiled = profile if settings.profile else None
                 result = result.measuring(profile=profiled, findings=advice)
-        return dataclasses.replace(result, cuda=cuda, doubts=tuple(DOUBTS)), meter
+        files = frozenset(kept_code.LOADED)
+        return dataclasses.replace(result, cuda=cuda, doubts=tuple(DOUBTS), files=files), meter
 
     def _failed(self, error: BaseException) -> Result:
         result = outcomes.from_exception(error)
+        result = dataclasses.replace(result, in_import=isinstance(error, NestedSweep))
         if result.failure:
             with suppress(Exception):
                 print(result.failure.traceback, end="", file=sys.__stderr__)

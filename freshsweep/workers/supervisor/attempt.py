@@ -7,7 +7,6 @@ import time
 
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
-from freshsweep.system.processes import descendants
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.folding import fold, is_echo, verdict
 from freshsweep.wire.messages import Ended, Plan, Result, Task
@@ -16,7 +15,7 @@ from freshsweep.workers.supervisor.handles import WorkerHandle
 
 GRACE_S = 2.0
 """Between TERM and KILL, and for ranks to follow one that was pruned."""
-_IMPORT_PATIENCE_S = 600.0
+IMPORT_PATIENCE_S = 600.0
 _EXIT_PATIENCE_S = 600.0
 _HURRIED_EXIT_S = 10.0
 _SLOW_DRIVER_S = 1.0
@@ -42,7 +41,7 @@ class LocalAttempt:
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
         self._asked_at: float | None = None
-        self._deadline = self.assigned + _IMPORT_PATIENCE_S + self._limit_s
+        self._deadline = self.assigned + IMPORT_PATIENCE_S + self._limit_s
         self._signal_at = math.inf
         self._signum = signal.SIGTERM
 
@@ -58,6 +57,11 @@ class LocalAttempt:
     def is_untouched(self) -> bool:
         """It has not begun, and nobody has ended it."""
         return self.begun is None and self._imposed is None
+
+    @property
+    def is_decided(self) -> bool:
+        """Its outcome is known, though its workers may not have gone yet."""
+        return self._imposed is not None or len(self._results) == len(self.workers)
 
     @property
     def is_over(self) -> bool:
@@ -85,9 +89,8 @@ class LocalAttempt:
 
     def take(self, rank: int, result: Result) -> None:
         """A rank's result: its own, first before and then after its audit, or that of its death."""
-        killed = result.outcome == "crashed" and result.failure and result.failure.kind == "SIGKILL"
-        if killed and procfs.kernel_oom_kills() > self._oom_kills:
-            result = dataclasses.replace(deaths.killed_for_memory(), measured=result.measured)
+        if deaths.may_follow_a_kill(result) and procfs.kernel_oom_kills() > self._oom_kills:
+            result = deaths.killed_for_memory(result)
         self.workers[rank].result = result
         if rank in self._results or self._signum != signal.SIGTERM:
             return  # What a rank says after we signalled it is our doing.
@@ -142,8 +145,7 @@ class LocalAttempt:
         for rank, worker in enumerate(self.workers):
             if worker.pid is None or worker.result or self._polled[rank].host_start_bytes is None:
                 continue
-            children = descendants(worker.pid)
-            children += [pid for one in worker.siblings for pid in (one, *descendants(one))]
+            children = worker.started()
             self.pids |= {worker.pid, *children}
             host = procfs.tree_bytes(worker.pid, children)
             on_gpu = [gpu_by_pid[pid] for pid in (worker.pid, *children) if pid in gpu_by_pid]

@@ -12,6 +12,10 @@ from freshsweep.wire.messages import Failure, Result
 _STACK = re.compile(
     r"^(Fatal Python error|(Current t|T)hread 0x|Stack \(most recent)", re.MULTILINE
 )
+_KILLED = re.compile(
+    r"SIGKILL|\bKilled\b|exited unexpectedly|BrokenProcessPool|TerminatedWorker"
+    r"|(?i:status|code)\W{1,3}(137|-9)\b"
+)
 _OWN_FRAMES = re.compile(r'\n  File "[^"]*/workers/forked/worker\.py".*?(?=\n\n|\Z)', re.DOTALL)
 
 
@@ -26,9 +30,17 @@ def crashed(status: int, output: str) -> Result:
     return Result("crashed", failure=failure)
 
 
-def killed_for_memory() -> Result:
-    failure = Failure("SIGKILL", "the kernel killed the trial because memory ran out")
-    return Result("oom", failure=failure, exhausted="host")
+def may_follow_a_kill(result: Result) -> bool:
+    """Whether the rank was killed, or failed because a process of its own had gone."""
+    return result.outcome in ("crashed", "error") and bool(_KILLED.search(str(result.failure)))
+
+
+def killed_for_memory(result: Result) -> Result:
+    own = result.outcome == "crashed"
+    victim = "the trial" if own else "a process of the trial"
+    message = f"the kernel killed {victim} because memory ran out"
+    failure = Failure("SIGKILL", message, "" if own else str(result.failure))
+    return dataclasses.replace(result, outcome="oom", failure=failure, exhausted="host")
 
 
 def timed_out(limit_s: float) -> Result:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -11,11 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from freshsweep.model.paths import SweepPaths
 from freshsweep.system import processes
 from freshsweep.wire.channel import Channel, listen
 from freshsweep.wire.imports import ImportNews, Preload
-from freshsweep.wire.messages import Boot, Fork, Kill, Launch, Released, Result
+from freshsweep.wire.messages import Boot, EarlyTemplate, Fork, Kill, Launch, Released, Result
+from freshsweep.workers.supervisor.import_log import ImportLog
 
 _TEMPLATE = "freshsweep.workers.forked.template"
 
@@ -47,6 +51,7 @@ class WorkerHandle:
     status: int | None = None
     result: Result | None = None
     released: Released | None = None
+    _process: psutil.Process | None = None
 
     @property
     def may_hold_gpu(self) -> bool:
@@ -54,6 +59,19 @@ class WorkerHandle:
 
     def kill(self, signum: int) -> None:
         self.template.kill(self.id, signum)
+        if self._process and signum == signal.SIGKILL:  # The template may have frozen.
+            with suppress(psutil.Error):
+                self._process.kill()
+
+    def forked(self, pid: int) -> None:
+        self.pid = pid
+        with suppress(psutil.Error):  # It can tell the worker from a later process of that pid.
+            self._process = psutil.Process(pid)
+
+    def started(self) -> list[int]:
+        """The processes that run for its trial, beside itself."""
+        roots = (self.pid, *self.siblings) if self.pid else ()
+        return [*self.siblings, *(pid for root in roots for pid in processes.descendants(root))]
 
     def read_output(self) -> bytes:
         if self.output is None:
@@ -106,30 +124,33 @@ class TemplateHandle:
 class FirstTemplate(TemplateHandle):
     """One that is a new interpreter."""
 
-    def __init__(self, launch: Launch, news: socket.socket, *, imports: bool) -> None:
-        self._log = SweepPaths(launch.plan.dir).import_log
-        self._log_start = self._log.stat().st_size if self._log.exists() else 0
+    def __init__(
+        self, launch: Launch, news: socket.socket, log: ImportLog, *, imports: bool
+    ) -> None:
         self._keeper: subprocess.Popen[bytes] | None = None
-        super().__init__(self._adopt(launch.early_template) or self._start(launch.env))
-        self._order(ImportNews(), news.fileno())
+        super().__init__(self._adopt(launch.early_template) or self._start(launch))
+        self._order(ImportNews(), news.fileno(), log.inlet)
         self.channel.post(Boot(launch.plan, launch.gpus, imports))
 
-    def _adopt(self, address: str | None) -> Channel | None:
+    def _adopt(self, early: EarlyTemplate | None) -> Channel | None:
         with suppress(OSError):  # It has died, or has served an earlier supervisor.
-            return Channel.connect(address) if address else None
+            if early:
+                self.keeper_pid = early.keeper_pid
+                return Channel.connect(early.address)
         return None
 
-    def _start(self, env: Mapping[str, str]) -> Channel:
+    def _start(self, launch: Launch) -> Channel:
         ours, theirs = socket.socketpair()
         with theirs:
-            self._keeper = _start_template(theirs, env, self._log)
+            log = SweepPaths(launch.plan.dir).import_log
+            self._keeper = _start_template(theirs, launch.env, log)
+        self.keeper_pid = self._keeper.pid
         return Channel(ours)
 
-    def last_words(self) -> str:
-        with suppress(OSError), self._log.open("rb") as log:
-            log.seek(max(self._log_start, self._log.stat().st_size - 8192))
-            return log.read().decode(errors="replace").strip()
-        return ""
+    def abandon(self) -> None:
+        """For one that has frozen, and so would not notice that its channel closes."""
+        for signum in (signal.SIGTERM, signal.SIGCONT):
+            processes.signal_all([self.keeper_pid], signum)
 
     def close(self, patience_s: float = 0.0) -> None:
         """A template that is given time runs the exit handlers of the user's import."""
@@ -139,13 +160,13 @@ class FirstTemplate(TemplateHandle):
 
 
 @contextmanager
-def template_ahead(env: Mapping[str, str], log: Path) -> Iterator[str]:
-    """Start a template now, and give the address at which a supervisor can take it over."""
+def template_ahead(env: Mapping[str, str], log: Path) -> Iterator[EarlyTemplate]:
+    """Start a template now, for a supervisor to take over."""
     listener, address = listen()
     with listener:
         keeper = _start_template(listener, env, log)
     try:
-        yield address
+        yield EarlyTemplate(address, keeper.pid)
     finally:
         end_template(keeper, 0.2)
 

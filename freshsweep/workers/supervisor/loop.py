@@ -9,6 +9,7 @@ import time
 import traceback
 from collections import deque
 
+from freshsweep import passwords
 from freshsweep.model.record import Worker
 from freshsweep.system import node_store
 from freshsweep.wire.imports import Clashed
@@ -24,6 +25,7 @@ from freshsweep.wire.messages import (
     Key,
     Launch,
     Loaded,
+    Note,
     Order,
     Released,
     Reply,
@@ -35,10 +37,12 @@ from freshsweep.workers.supervisor.attempt import LocalAttempt
 from freshsweep.workers.supervisor.handles import WorkerHandle
 from freshsweep.workers.supervisor.mailbox import Mailbox
 from freshsweep.workers.supervisor.monitor import Monitor
+from freshsweep.workers.supervisor.stalls import Stalls
 from freshsweep.workers.supervisor.templates import Templates
 from freshsweep.workers.supervisor.worker_set import WorkerSet
 
 _IDLE_WAIT_S = 0.5
+_CLOSING_PATIENCE_S = 10.0
 _MOST_EARLY_OUTPUT = 1 << 20
 
 
@@ -50,12 +54,13 @@ class Supervisor:
     """Its loop runs on a thread of its own, which is also the parent of the template."""
 
     def __init__(self, launch: Launch) -> None:
+        passwords.know(launch.passwords)
         self.mailbox = Mailbox()
         self._launch = launch
         self._plan = launch.plan
         self._waiting: deque[Task] = deque()
         self._attempts: dict[Key, LocalAttempt] = {}
-        self._ready = self._closing = False
+        self._closing = False
         # A template holds it too; this bridges the gap to one that replaces a spoilt one.
         self._store = node_store.hold(node_store.folder_of(launch.plan.run_id, launch.env))
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
@@ -64,19 +69,22 @@ class Supervisor:
     def close(self) -> None:
         self._closing = True
         self.mailbox.send([])
-        self._thread.join()
+        self._thread.join(_CLOSING_PATIENCE_S)
 
     def _run(self) -> None:
         try:
             self._monitor = Monitor(self._launch)
             self._templates = Templates(self._launch)
             self._workers = WorkerSet(self._plan, self._templates)
+            self._stalls = Stalls(self._plan, self._templates, self.mailbox.emit)
             try:
                 while not self._closing:
                     self._turn()
             finally:
                 for attempt in self._attempts.values():
                     attempt.log.close()
+                    if attempt.is_decided:  # It need not run again.
+                        self.mailbox.emit(attempt.end())
                 self._workers.close()
         except _Finished as end:
             self.mailbox.emit(end.args[0])
@@ -103,10 +111,14 @@ class Supervisor:
                 self._end(attempt)
             else:
                 attempt.enforce(now)
-        while self._ready and self._waiting and self._start(self._waiting[0]):
+        while self._templates.is_ready and self._waiting and self._start(self._waiting[0]):
             self._waiting.popleft()
         if pulse := self._monitor.poll(self._attempts.values(), self._workers.gpu_pids):
             self.mailbox.emit(pulse)
+        workers, attempts = self._workers.alive.values(), self._attempts.values()
+        if down := self._stalls.review(workers, attempts, self._waiting):
+            self._templates.abandon()
+            raise _Finished(down)
 
     def _obey(self, order: Order) -> None:
         attempt = self._attempts.get(order.key)
@@ -126,6 +138,7 @@ class Supervisor:
         watched = select.poll()
         watched.register(self.mailbox.bell, select.POLLIN)
         watched.register(self._templates.news, select.POLLIN)
+        watched.register(self._templates.log.pipe, select.POLLIN)
         workers = self._workers.alive.values()
         for channel in (*self._templates.channels(), *(worker.channel for worker in workers)):
             if not channel.at_end:
@@ -142,7 +155,7 @@ class Supervisor:
         for message in self._templates.messages():
             match message:
                 case Forked(worker, pid):
-                    alive[worker].pid = pid
+                    alive[worker].forked(pid)
                     self._announce(alive[worker])
                 case Siblings(worker, pids):
                     alive[worker].siblings = pids
@@ -153,7 +166,6 @@ class Supervisor:
                 case Down():
                     raise _Finished(message)
                 case Imported():
-                    self._ready = True
                     self._workers.spares.can_import = message.may_be_ahead and not message.is_shared
                     self._store.close()
                     self.mailbox.emit(message)
@@ -194,6 +206,8 @@ class Supervisor:
                     has_rivals = self._workers.rivals(attempt)
                     attempt.shared |= has_rivals and not self._monitor.met_its_cap()
                 attempt.take(rank, message)
+            elif isinstance(message, Note):
+                self.mailbox.emit(message)
             elif isinstance(message, Released):
                 worker.released = message
 

@@ -26,19 +26,18 @@ class Monitor:
     def poll(
         self, attempts: Collection[LocalAttempt], workers: Callable[[], set[int]]
     ) -> Pulse | None:
-        started = time.monotonic()
-        if started < self.next_poll:
-            return None
-        cpu_before = time.thread_time()
-        by_pid = self.cards.by_pid() if attempts else {}
-        for attempt in attempts:
-            attempt.measure(by_pid)
-        pulse = None
+        """The driver takes a supervisor that gives no pulse to be frozen."""
+        started, cpu_before, pulse = time.monotonic(), time.thread_time(), None
+        if is_due := started >= self.next_poll:
+            by_pid = self.cards.by_pid() if attempts else {}
+            for attempt in attempts:
+                attempt.measure(by_pid)
         if started >= self._next_pulse:
             self._next_pulse = started + _PULSE_S
             pulse = self._pulse(attempts, workers().union(*(a.pids for a in attempts)))
-        cost = time.thread_time() - cpu_before
-        self.next_poll = time.monotonic() + max(_POLL_S, cost / _SHARE_OF_A_CORE)
+        if is_due:
+            cost = time.thread_time() - cpu_before
+            self.next_poll = time.monotonic() + max(_POLL_S, cost / _SHARE_OF_A_CORE)
         return pulse
 
     def _pulse(self, attempts: Collection[LocalAttempt], ours: set[int]) -> Pulse:

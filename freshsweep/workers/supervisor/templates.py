@@ -14,6 +14,7 @@ from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Clashed, Noticed, Preload, Preloaded
 from freshsweep.wire.messages import Down, Exited, Forked, Imported, Launch, Siblings
 from freshsweep.workers.supervisor.handles import FirstTemplate, TemplateHandle, WorkerHandle
+from freshsweep.workers.supervisor.import_log import ImportLog
 from freshsweep.workers.supervisor.lessons import Lessons
 
 _LEARNING_PATIENCE_S = 300.0
@@ -36,12 +37,21 @@ class Templates:
         self.news.setblocking(False)
         self._launch = launch
         self._ids = itertools.count()
-        self._is_ready = False
-        self._first = FirstTemplate(launch, self._inlet, imports=True)
+        self.is_ready = False
+        self.log = ImportLog(SweepPaths(launch.plan.dir).import_log)
+        self._first = FirstTemplate(launch, self._inlet, self.log, imports=True)
         self.current: TemplateHandle = self._first
         """The one that forks new workers."""
         self._preloaded: list[TemplateHandle] = []
         self._learner: _Learner | None = None
+
+    @property
+    def keeper_pid(self) -> int:
+        return self._first.keeper_pid
+
+    @property
+    def is_learning(self) -> bool:
+        return self._learner is not None
 
     def channels(self) -> list[Channel]:
         learners = [self._learner.handle] if self._learner else []
@@ -69,6 +79,7 @@ class Templates:
             template.channel.close()
 
     def messages(self) -> Iterator[Imported | Down | Forked | Siblings | Exited | Clashed]:
+        self.log.copy()
         self._hear_learner()
         for template in (self._first, *self._preloaded):
             template.channel.flush()
@@ -78,7 +89,7 @@ class Templates:
                 if not isinstance(message, Imported):
                     yield message
                 elif message.is_shared or self.spoilt:
-                    self._is_ready = True
+                    self.is_ready = True
                     if self.spoilt is None:
                         self.lessons.begin(message.code, import_is_shared=True)
                     yield self.spoilt or message
@@ -91,9 +102,13 @@ class Templates:
     def close(self) -> None:
         for channel in self.channels()[1:]:
             channel.close()
-        self._first.close(patience_s=1.5 if self._is_ready else 0.0)
+        self._first.close(patience_s=1.5 if self.is_ready else 0.0)
         self.news.close()
         self._inlet.close()
+        self.log.close()
+
+    def abandon(self) -> None:
+        self._first.abandon()
 
     def _clashes(self) -> Iterator[Clashed]:
         with suppress(BlockingIOError):
@@ -109,7 +124,7 @@ class Templates:
         self.lessons.begin(spoilt.code, import_is_shared=False)
         self._first.close(patience_s=1.5)
         launch = replace(self._launch, early_template=None)
-        self._first = self.current = FirstTemplate(launch, self._inlet, imports=False)
+        self._first = self.current = FirstTemplate(launch, self._inlet, self.log, imports=False)
 
     def _hear_learner(self) -> None:
         if (learner := self._learner) is None:
@@ -135,7 +150,7 @@ class Templates:
         self._learner = None
 
     def _death(self) -> Down:
-        words = "" if self._is_ready else self._first.last_words()
-        when = "" if self._is_ready else " while it imported the objective"
+        words = "" if self.is_ready else self.log.last_words()
+        when = "" if self.is_ready else " while it imported the objective"
         reason = f"The template process died{when}.\n{words}".rstrip()
         return Down(reason, for_good="Fatal Python error" in words)

@@ -52,7 +52,7 @@ def test_a_trial_that_needs_a_whole_node_closes_all_its_supervisors():
 
 def test_a_failure_that_follows_its_trial_elsewhere_blames_no_gpu():
     here, there = both = supervisor(0), supervisor(1)
-    opinions, trial, failure = SecondOpinions(), back_from(here), ended("error").result
+    opinions, trial, failure = SecondOpinions(), back_from(here), ended("crashed").result
     there.trusted = True
     assert opinions.is_wanted(trial, failure, here, both)
     assert places(admission({here: 0, there: 3}).reserve(trial)) == [there]

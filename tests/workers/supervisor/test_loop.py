@@ -1,13 +1,16 @@
 """A real supervisor with its template and workers. The test is its driver."""
 
 import itertools
+import os
 import pickle
+import signal
 
 import optuna
 import psutil
 import pytest
 
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
+from freshsweep.system import procfs
 from freshsweep.trials.link import answer
 from freshsweep.wire.messages import (
     Assigned,
@@ -17,10 +20,12 @@ from freshsweep.wire.messages import (
     Failure,
     Imported,
     Launch,
+    Note,
     Result,
     Stop,
     Task,
 )
+from freshsweep.workers.supervisor import stalls
 from freshsweep.workers.supervisor.loop import Supervisor
 from tests.support.messages import plan
 from tests.support.waiting import until
@@ -37,9 +42,9 @@ STOPPED = Result("error", failure=Failure("Stopped", "by the test"))
 
 
 class Line:
-    def __init__(self, folder):
-        (folder / "train.py").write_text(OBJECTIVE)
-        run = plan(folder, f"{folder}/train.py:objective", gpus=0, cpus=2)
+    def __init__(self, folder, on_import="", **keys):
+        (folder / "train.py").write_text(OBJECTIVE + on_import)
+        run = plan(folder, f"{folder}/train.py:objective", gpus=0, cpus=2, **keys)
         env = TrialEnvironment.of_driver(run.settings, None, local=True).on_node({})
         self.folder, self.supervisor = folder, Supervisor(Launch(run, env, "here"))
         self._heard, self._numbers = [], itertools.count()
@@ -69,6 +74,9 @@ class Line:
             self._heard += events
 
         return until(matching)
+
+    def notes(self):
+        return [event.text for event in self._heard if isinstance(event, Note)]
 
     def hanging(self, first=""):
         """A task that runs now, and its worker."""
@@ -158,3 +166,76 @@ def test_when_its_template_dies_it_says_so_and_leaves_nothing(tmp_path):
         line.supervisor.close()
     assert "template process died" in down.reason and not down.for_good
     assert not worker.is_running()
+
+
+def test_a_trial_without_descriptors_or_with_a_running_alarm_keeps_its_result(line):
+    code = """
+import resource
+signal.signal(signal.SIGALRM, lambda *_, beat=trial.report: beat(0, time.monotonic_ns()))
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+try:
+    while os.open(os.devnull, os.O_RDONLY): pass
+except OSError: pass
+"""
+    result = line.hear(Ended, line.send(line.task(code))).result
+    assert (result.values, result.doubts) == ((1.0,), ())
+    places = " ".join(finding.where for finding in result.measured.findings)
+    assert "/dev/null" in places and "ITIMER_REAL" in places
+
+
+def test_the_kernel_would_kill_a_worker_before_its_template(line):
+    task, worker = line.hanging()
+    assert procfs.oom_score(worker.pid) == 1000
+    assert procfs.oom_score(worker.ppid()) == procfs.oom_score(os.getpid())
+    line.send(Stop(task.key, STOPPED))
+
+
+@pytest.mark.parametrize("kernel_killed", [False, True])
+def test_a_loaders_killed_worker_is_oom_if_the_kernel_did_it(line, monkeypatch, kernel_killed):
+    counts = itertools.count(step=kernel_killed)
+    monkeypatch.setattr(procfs, "kernel_oom_kills", lambda: next(counts))
+    die = "lambda _: os.kill(os.getpid(), signal.SIGKILL)"
+    code = f"import torch; list(torch.utils.data.DataLoader([1], num_workers=1, collate_fn={die}))"
+    result = line.hear(Ended, line.send(line.task(code))).result
+    assert result.outcome == ("oom" if kernel_killed else "error")
+    assert "DataLoader worker" in str(result.failure)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    monkeypatch.setattr(stalls, "FROZEN_S", 2)
+
+
+def test_a_worker_that_was_stopped_is_continued(line, hasty):
+    task = line.send(line.task("os.kill(os.getpid(), signal.SIGSTOP)"))
+    assert line.hear(Ended, task).result.outcome == "complete"
+    assert any("had stopped the worker" in note for note in line.notes())
+
+
+@pytest.mark.parametrize("how", ["stopped", "hung"])
+def test_a_frozen_template_is_given_up_and_a_trials_end_holds_without_it(tmp_path, hasty, how):
+    line = Line(tmp_path, "signal.signal(signal.SIGUSR1, lambda *_: time.sleep(600))")
+    try:
+        task, worker = line.hanging()
+        template = worker.parent()
+        template.send_signal(signal.SIGSTOP if how == "stopped" else signal.SIGUSR1)
+        line.send(Stop(task.key, STOPPED))
+        assert line.hear(Ended, task).result.failure == STOPPED.failure
+        down = line.hear(Down)
+    finally:
+        line.supervisor.close()
+    assert "has not answered" in down.reason and not down.for_good
+    assert not template.is_running() and not worker.is_running()
+
+
+def test_an_import_that_hangs_is_named_and_a_trial_timeout_ends_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(stalls, "QUIET_WAIT_S", 0.5)
+    monkeypatch.setattr(stalls, "IMPORT_PATIENCE_S", 0.5)
+    line = Line(tmp_path, "time.sleep(600)", trial_timeout=1)
+    try:
+        down = line.hear(Down)
+    finally:
+        line.supervisor.close()
+    assert "import has not ended" in down.reason and down.for_good
+    assert "import.log" in line.notes()[0]

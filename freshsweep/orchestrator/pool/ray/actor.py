@@ -32,12 +32,15 @@ def actor_class() -> Any:
             import os
             import pickle
 
+            from freshsweep.system import procfs
             from freshsweep.wire.messages import Launch
             from freshsweep.workers.supervisor.loop import Supervisor
 
-            plan, env, early_template = pickle.loads(payload)
+            # Ray offers its actors to the kernel's OOM kill first. The raylet has the usual score.
+            procfs.set_oom_score(procfs.oom_score(os.getppid()))
+            plan, env, early_template, passwords = pickle.loads(payload)
             gpus = tuple(map(str, ray.get_gpu_ids()))
-            launch = Launch(plan, env.on_node(os.environ), node, gpus, early_template)
+            launch = Launch(plan, env.on_node(os.environ), node, gpus, early_template, passwords)
             self._supervisor = Supervisor(launch)
             return gpus
 

@@ -1,25 +1,22 @@
-"""The driver's end of the line to its dispatcher."""
+"""The driver's pool of Ray actors, which it reaches through a dispatcher."""
 
 import os
 import pickle
-import select
-import socket
-import subprocess
-import tempfile
-import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from freshsweep import passwords
 from freshsweep.config import Settings
-from freshsweep.errors import Halted, Refused
+from freshsweep.errors import FreshsweepError, Halted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.orchestrator.pool.environment import TrialEnvironment, cluster_of
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.pool.ray import embedded
+from freshsweep.orchestrator.pool.ray.line import DispatcherLine
 from freshsweep.orchestrator.pool.ray.protocol import (
-    Close,
     Dismiss,
     Heartbeat,
     Impossible,
@@ -27,38 +24,41 @@ from freshsweep.orchestrator.pool.ray.protocol import (
     Open,
     Want,
 )
-from freshsweep.system import processes
-from freshsweep.system.machine import local_gpus
-from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Order, Plan
+from freshsweep.system.machine import check_open_files, local_gpus
+from freshsweep.system.stopwatch import Stopwatch
+from freshsweep.trials.nesting import refuse_inside_a_trial
+from freshsweep.wire.messages import QUIET_WAIT_S, Down, EarlyTemplate, Note, Order, Plan
 from freshsweep.workers.supervisor.handles import template_ahead
 
-WAIT_S = 0.1
+FROZEN_S = 15.0
 _JOIN_PATIENCE_S = 60.0
 _HEAD_PATIENCE_S = 15.0
-_DISPATCHER = "freshsweep.orchestrator.pool.ray.dispatcher"
+_MOST_RESTARTS = 3
+_SILENT, _BARREN = "does not answer", "starts no supervisor"
 
 
 class RayPool:
     """Making one refuses settings that this machine cannot meet, and starts nothing."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
+        refuse_inside_a_trial()
+        check_open_files()
         self._address, self._runtime_env = cluster_of(settings)
         self.is_cluster = self._address is not None
         if not self.is_cluster:
             local_gpus(settings.gpus)
-        self._ray = f"the Ray cluster at {self._address}" if self.is_cluster else "its Ray"
         ranks = settings.rank_count
         self._env = TrialEnvironment.of_driver(settings, ranks, local=not self.is_cluster)
         self._folder = folder
         self._cleanup = ExitStack()
-        self._early_template: str | None = None
+        self._early_template: EarlyTemplate | None = None
         self._orders: dict[int, list[Order]] = {}
         self._unpolled: set[int] = set()
         self._supervisors: set[int] = set()
         self._wanted = -1
-        self._joined = False
-        self._silence_s = 0.0
+        self._line: DispatcherLine | None = None
+        self._waits: Stopwatch[str] = Stopwatch()
+        self._next_id = self._restarts = 0
 
     def prepare(self) -> None:
         """Start the first template, which imports torch while the study opens and Ray starts."""
@@ -74,28 +74,16 @@ class RayPool:
 
     def start(self, plan: Plan) -> None:
         self.prepare()
+        self._request = Open(plan, self._env, passwords.known(), self._address)
+        self._cleanup.callback(self._close_line)
         if self.is_cluster:
             witness = _witness(self._folder)
             self._cleanup.callback(witness.unlink, missing_ok=True)
-            request = Open(plan, self._env, self._address, "", None, witness, self._runtime_env)
+            request = replace(self._request, witness=witness, runtime_env=self._runtime_env)
             variables = {"RAY_NUM_REDIS_GET_RETRIES": "3", **os.environ}  # Else a bad token hangs.
+            self._line = DispatcherLine(request, variables)
         else:
-            scratch = embedded.make_scratch()
-            request = Open(plan, self._env, None, scratch, self._early_template)
-            variables = embedded.variables(scratch)
-        self._output = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._keeper = processes.start_kept(
-                _DISPATCHER,
-                theirs.fileno(),
-                env=variables | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"},
-                output=self._output.fileno(),
-                scratch=request.scratch,
-            )
-        self._channel = Channel(ours)
-        self._cleanup.callback(self._end_dispatcher)
-        self._channel.post(request)
+            self._start_embedded()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -103,66 +91,95 @@ class RayPool:
     def want(self, units: int) -> None:
         if units != self._wanted:
             self._wanted = units
-            self._channel.post(Want(units))
+            self._post(Want(units))
 
     def send(self, supervisor: int, order: Order) -> None:
         self._orders.setdefault(supervisor, []).append(order)
 
     def dismiss(self, supervisor: int, shun: str | None = None) -> None:
         self._supervisors.discard(supervisor)
-        self._channel.post(Dismiss(supervisor, shun))
+        self._post(Dismiss(supervisor, shun))
 
     def wait(self) -> list[News]:
+        assert self._line is not None
         # A supervisor's next poll starts only now, so that it can carry the answers to the last.
         for supervisor in (self._orders.keys() | self._unpolled) & self._supervisors:
             payload = pickle.dumps(self._orders.get(supervisor, []))
-            self._channel.post(Mail(supervisor, payload, poll=supervisor in self._unpolled))
+            self._post(Mail(supervisor, payload, poll=supervisor in self._unpolled))
         self._orders.clear()
         self._unpolled.clear()
-        started, watched = time.monotonic(), select.poll()
-        watched.register(self._channel, select.POLLIN | select.POLLOUT * self._channel.has_backlog)
-        watched.poll(WAIT_S * 1000)
-        self._channel.flush()
-        waited = time.monotonic() - started
-        self._silence_s += min(waited, 2 * WAIT_S)  # We may have been suspended.
-        news = [item for message in self._channel.drain() for item in self._unpack(*message)]
-        if not news:
-            self._check_connection()
-        return news
+        news = [item for message in self._line.wait() for item in self._unpack(*message)]
+        if self.is_cluster:
+            return news or self._watch_cluster(self._line)
+        return news or self._watch_embedded(self._line)
+
+    def _post(self, message: object) -> None:
+        if self._line:
+            self._line.channel.post(message)
 
     def _unpack(self, supervisor: int, message: Any) -> list[News]:
+        assert self._line is not None
         if isinstance(message, Impossible):
             raise Refused(message.reason)
+        self._line.has_joined = True
+        if isinstance(message, Heartbeat) or not self.is_cluster:
+            self._waits.restart(_SILENT)
         if isinstance(message, Heartbeat):
-            self._joined, self._silence_s = True, 0.0
             return []
         if isinstance(message, Arrived):
             self._supervisors.add(supervisor)
+            self._next_id, self._restarts = max(self._next_id, supervisor + 1), 0
+            self._waits.restart(_BARREN)
         if isinstance(message, Arrived | Mail):
             self._unpolled.add(supervisor)
         events = pickle.loads(message.payload) if isinstance(message, Mail) else [message]
         return [News(supervisor, event) for event in events]
 
-    def _check_connection(self) -> None:
-        patience = _HEAD_PATIENCE_S if self._joined else _JOIN_PATIENCE_S
-        if not self._channel.at_end and self._silence_s < patience * (1 if self.is_cluster else 5):
-            return
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 4000))
-        words = self._output.read().decode(errors="replace").strip()
-        if self._joined:
-            cause = "".join(words.partition("Traceback (")[1:])
-            raise Halted(
-                f"The sweep has lost {self._ray}. Finished trials are stored.\n{cause}".strip()
-            )
-        raise Refused(f"The sweep cannot reach {self._ray}.\n{words}".strip())
+    def _watch_cluster(self, line: DispatcherLine) -> list[News]:
+        self._waits.advance([_SILENT])
+        ray = f"the Ray cluster at {self._address}"
+        patience_s = _HEAD_PATIENCE_S if line.has_joined else _JOIN_PATIENCE_S
+        if line.channel.at_end or self._waits.just_past(patience_s):
+            raise self._give_up(line, ray)
+        return [News(-1, Note(f"Waiting for {ray}."))] * len(self._waits.just_past(QUIET_WAIT_S))
 
-    def _end_dispatcher(self) -> None:
-        self._channel.post(Close())
-        self._channel.close()
-        if self._joined and self._silence_s < _HEAD_PATIENCE_S:
-            with suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(2.0)
-        processes.stop_kept(self._keeper)
+    def _watch_embedded(self, line: DispatcherLine) -> list[News]:
+        """It is ours, so it is replaced. The next gets longer, in case the machine is just slow."""
+        is_barren = line.has_joined and self._wanted > 0 and not self._supervisors
+        self._waits.advance([_SILENT, *[_BARREN] * is_barren])
+        patience_s = (FROZEN_S if line.has_joined else 2 * FROZEN_S) * 2**self._restarts
+        troubles = ["has died"] if line.channel.at_end else self._waits.just_past(patience_s)
+        if not troubles:
+            is_slow = self._waits.just_past(QUIET_WAIT_S)
+            return [News(-1, Note("Waiting for the sweep's Ray to start."))] if is_slow else []
+        if self._restarts >= _MOST_RESTARTS:
+            raise self._give_up(line, "its Ray")
+        self._restarts += 1
+        lost = [News(supervisor, Down("It went with its Ray.")) for supervisor in self._supervisors]
+        self._close_line(gently=False)
+        self._start_embedded()
+        return [News(-1, Note(f"The sweep's Ray {troubles[0]}, and is replaced.")), *lost]
+
+    def _start_embedded(self) -> None:
+        scratch, early = embedded.make_scratch(), self._early_template
+        request = replace(
+            self._request, scratch=scratch, early_template=early, first_id=self._next_id
+        )
+        self._line = DispatcherLine(request, embedded.variables(scratch))
+        self._wanted, self._supervisors, self._waits = -1, set(), Stopwatch()
+
+    def _give_up(self, line: DispatcherLine, ray: str) -> FreshsweepError:
+        words = line.last_words()
+        self._close_line(gently=False)
+        if not (line.has_joined or self._next_id):
+            return Refused(f"The sweep cannot reach {ray}.\n{words}".strip())
+        cause = "".join(words.partition("Traceback (")[1:])
+        return Halted(f"The sweep has lost {ray}. Finished trials are stored.\n{cause}".strip())
+
+    def _close_line(self, *, gently: bool = True) -> None:
+        line, self._line = self._line, None
+        if line:
+            line.close(gently=gently)
 
 
 def _witness(folder: Path) -> Path:

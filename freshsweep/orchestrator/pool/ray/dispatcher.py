@@ -19,7 +19,7 @@ from typing import Any
 import ray
 
 from freshsweep.errors import Refused
-from freshsweep.orchestrator.pool.interface import Arrived, Note
+from freshsweep.orchestrator.pool.interface import Arrived
 from freshsweep.orchestrator.pool.ray import embedded, sizing
 from freshsweep.orchestrator.pool.ray.actor import actor_class
 from freshsweep.orchestrator.pool.ray.nodes import Nodes, connect
@@ -34,7 +34,7 @@ from freshsweep.orchestrator.pool.ray.protocol import (
 )
 from freshsweep.system.processes import PACKAGE_PARENT
 from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Down
+from freshsweep.wire.messages import Down, Note
 
 _SURVEY_S = 1.0
 _PINNED_PATIENCE_S = 60.0
@@ -58,6 +58,7 @@ class _Actor:
     handle: Any
     node: str | None = None
     """Known once Ray has placed it."""
+    has_arrived: bool = False
     asked: float = field(default_factory=time.monotonic)
 
 
@@ -79,7 +80,7 @@ class Dispatcher:
         self._shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu)
         self._class = actor_class()
         self._actors: dict[int, _Actor] = {}
-        self._ids = itertools.count()
+        self._ids = itertools.count(request.first_id)
         self._shunned: dict[str, str] = {}
         self._wanted = 0
         self._last_served = time.monotonic()
@@ -142,9 +143,12 @@ class Dispatcher:
         self._nodes.refresh()
         self._tell(None, Heartbeat())
         for supervisor, actor in list(self._actors.items()):
-            pinned = actor.request.node if actor.node is None else None
-            overdue = time.monotonic() - actor.asked > _PINNED_PATIENCE_S
-            if pinned and (overdue or pinned not in self._nodes.alive):
+            place = None if actor.has_arrived else actor.node or actor.request.node
+            if place and place not in self._nodes.alive:
+                self._dismiss(Dismiss(supervisor))
+            elif place and time.monotonic() - actor.asked > _PINNED_PATIENCE_S:
+                name = self._nodes.names[place]
+                self._tell(None, Note(f"A supervisor on {name} has not started; asking again."))
                 self._dismiss(Dismiss(supervisor))
         usable = [node for node in self._nodes.alive.values() if node.id not in self._shunned]
         self._ask_for_more(usable)
@@ -168,13 +172,15 @@ class Dispatcher:
 
     def _explain_waiting(self, usable: list[sizing.Node]) -> None:
         now = time.monotonic()
-        if any(actor.node for actor in self._actors.values()) or not self._wanted:
+        if not self._open.address:  # An embedded Ray has room; the driver replaces a stuck one.
+            self._refuse_if_shunned(fitting=False)
+            return
+        if any(actor.has_arrived for actor in self._actors.values()) or not self._wanted:
             self._last_served, self._said_waiting = now, False
             return
         fitting = any(node.fits(self._shape) for node in usable)
         hopeless = not fitting and not self._nodes.can_grow
-        if self._shunned and not fitting:
-            raise Refused("\n".join(dict.fromkeys(self._shunned.values())))
+        self._refuse_if_shunned(fitting)
         if hopeless and not self._ever_served and now - self._last_served > _NODE_PATIENCE_S:
             raise Refused(
                 f"No node of the cluster has the {self._shape} that a trial needs. Lower gpus or"
@@ -183,6 +189,10 @@ class Dispatcher:
         if not self._said_waiting and (not fitting or now - self._last_served > _QUIET_WAIT_S):
             self._said_waiting = True
             self._tell(None, Note(f"Waiting for a node with {self._shape} free."))
+
+    def _refuse_if_shunned(self, fitting: bool) -> None:
+        if self._shunned and not fitting:
+            raise Refused("\n".join(dict.fromkeys(self._shunned.values())))
 
     def _ask(self, request: sizing.Request) -> None:
         options: dict[str, Any] = {"num_cpus": request.cpus, "num_gpus": request.gpus}
@@ -198,21 +208,23 @@ class Dispatcher:
     def _launch(self, supervisor: int, inspection: tuple[Any, ...]) -> None:
         actor = self._actors[supervisor]
         node, found, missing = inspection
-        actor.node = node
+        actor.node, actor.asked = node, time.monotonic()
         if node not in self._nodes.names:
             self._nodes.refresh()
         name = self._nodes.names.get(node, node[:6])
         if objection := self._nodes.objection(found, missing):
             self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
             return
-        payload = pickle.dumps((self._open.plan, self._open.env, self._early_template))
+        request = self._open
+        payload = pickle.dumps((request.plan, request.env, self._early_template, request.passwords))
         self._early_template, self._ever_served = None, True
         slots = sizing.slots(actor.request, self._nodes.alive.get(node), self._shape)
-        self._then(
-            supervisor,
-            actor.handle.launch.remote(payload, name),
-            lambda _, gpus: self._tell(supervisor, Arrived(name, gpus, slots)),
-        )
+
+        def arrived(_: int, gpus: tuple[str, ...]) -> None:
+            actor.has_arrived = True
+            self._tell(supervisor, Arrived(name, gpus, slots))
+
+        self._then(supervisor, actor.handle.launch.remote(payload, name), arrived)
 
     def _lose(self, supervisor: int, error: BaseException) -> None:
         if supervisor in self._actors:

@@ -1,11 +1,16 @@
 """The embedded Ray: it listens on loopback only, asks nothing of anyone, and leaves no files."""
 
 import os
+import re
 import secrets
+import shutil
 import site
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+from freshsweep.errors import Refused
+from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
 from freshsweep.system.machine import local_gpus, usable_cpus
 from freshsweep.wire.messages import Plan
@@ -13,15 +18,30 @@ from freshsweep.wire.messages import Plan
 CPU_RESOURCE = "freshsweep_cpu"
 """Ray starts a Python process for each CPU that it is told of, so trials count in this instead."""
 _LONGEST_TEMP = 16  # Ray puts its sockets below this folder, and their paths are limited.
+_LEAST_FREE = 128 << 20  # Where /dev/shm is small, Ray's object store goes there too.
 
 
 def make_scratch() -> str:
-    usual = tempfile.gettempdir()
-    use_tmp = len(usual) > _LONGEST_TEMP and os.access("/tmp", os.W_OK)
-    scratch = tempfile.mkdtemp(prefix="fsw-", dir="/tmp" if use_tmp else usual)
+    with suppress(OSError):  # No folder at all can be written.
+        tempfile.gettempdir()
+    folders = dict.fromkeys([tempfile.tempdir or "/tmp", "/tmp", "/var/tmp", "/dev/shm"])
+    if (base := next(filter(_suits_ray, folders), None)) is None:
+        raise Refused(
+            f"Ray needs a temporary folder with {format_bytes(_LEAST_FREE)} free, and a path of at"
+            f" most {_LONGEST_TEMP} ASCII characters. None of {', '.join(folders)} will do; free"
+            " some space, or set TMPDIR."
+        )
+    scratch = tempfile.mkdtemp(prefix="fsw-", dir=base)
     # Where this file exists, Ray does not ask the cloud metadata services where it runs.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
     return scratch
+
+
+def _suits_ray(folder: str) -> bool:
+    is_plain = len(folder) <= _LONGEST_TEMP and re.fullmatch(r"[\w/.-]+", folder, re.ASCII)
+    if not (is_plain and os.access(folder, os.W_OK)):
+        return False
+    return shutil.disk_usage(folder).free >= _LEAST_FREE
 
 
 def variables(scratch: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 from collections import Counter
 
 import ray
@@ -29,7 +30,7 @@ def connect(request: Open) -> None:
     except Exception as error:
         cause = " ".join(str(error).split())[:600]
         if request.address is None:
-            raise Refused(f"The embedded Ray did not start: {cause}") from None
+            sys.exit(f"The embedded Ray did not start: {cause}")  # The driver tries another.
         raise Refused(
             f"Cannot join the Ray cluster at {request.address}: {cause}\nThe driver must run on"
             " one of its nodes, with the cluster's token if it has one (RAY_AUTH_TOKEN)."

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
-from freshsweep.wire.messages import Plan
+from freshsweep.passwords import Spellings
+from freshsweep.wire.messages import EarlyTemplate, Plan
 
 # Driver to dispatcher.
 
@@ -13,13 +14,16 @@ from freshsweep.wire.messages import Plan
 class Open:
     plan: Plan
     env: TrialEnvironment = field(repr=False)
+    passwords: Spellings = field(repr=False)
     address: str | None
     """None for an embedded Ray."""
     scratch: str = ""
-    early_template: str | None = None
+    early_template: EarlyTemplate | None = None
     witness: Path | None = None
     """A new file in the sweep's folder. A node that cannot see it does not share the folder."""
     runtime_env: dict[str, object] | None = field(default=None, repr=False)
+    first_id: int = 0
+    """Of its supervisors. An earlier dispatcher has used those below."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,120 @@
+"""The one owner of the user's code in a run: its copy, each trial's hash, and word of edits."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from freshsweep.errors import Refused
+from freshsweep.model.paths import SweepPaths
+from freshsweep.system import import_graph, kept_code, user_code
+from freshsweep.system.kept_code import KeptCode
+from freshsweep.wire.messages import Command, Plan, Shipped
+
+MOST_NEIGHBOURS = 500
+
+
+class RunCode:
+    def __init__(self, plan: Plan, note: Callable[[str], None]) -> None:
+        self.digests: dict[str, str] = {}
+        """Of each file that this run has used or could use, as it was at the start."""
+        self._plan, self._note = plan, note
+        self._kept = KeptCode(str(plan.code_copy), user_code.is_user_path)
+        self._common: set[str] = set()  # What every trial counts as its code.
+        self._looked_at: dict[str, tuple[int, int] | None] = {}
+        self._said: set[str] = set()
+        self._uncopied: dict[str, str | None] = {}
+
+    def make_copy(self) -> None:
+        for stale in self._plan.dir.glob(SweepPaths(Path()).code_copy("*").name):
+            shutil.rmtree(stale, ignore_errors=True)
+        sources = import_graph.reachable(_starts(self._plan), self._plan.root)
+        self.digests = {path: user_code.digest(source) for path, source in sources.items()}
+        self._common = set(sources)
+        try:
+            for path, source in (dict(_neighbours(sources)) | sources).items():
+                self._kept.keep(path, source)
+            (site := self._plan.code_copy / kept_code.SITE).mkdir(parents=True)
+            (site / "__pycache__").mkdir()  # Made later, it would make the copy seem younger.
+            shutil.copyfile(kept_code.__file__, site / "sitecustomize.py")
+        except OSError as error:
+            problem = f"{self._plan.dir}: {error.strerror}"
+            raise Refused(f"The run's copy of your code cannot be written to {problem}") from None
+
+    def close(self) -> None:
+        shutil.rmtree(self._plan.code_copy, ignore_errors=True)
+
+    def imported(self, files: Iterable[str]) -> None:
+        """By a template, and so for every trial."""
+        self._common |= {path for path in files if self._digest_of_copy(path)}
+
+    def hash_for(self, files: Iterable[str]) -> str:
+        """Of a trial that has loaded these. Only contents count, so the project may move."""
+        paths = self._common.union(files)
+        found = [self._digest_of_copy(path) or self._digest_of_uncopied(path) for path in paths]
+        shipped = self._plan.objective.code if isinstance(self._plan.objective, Shipped) else ""
+        return user_code.digest("".join([shipped, *sorted(filter(None, found))]).encode())
+
+    def notice_edits(self) -> None:
+        touched = [path for path in self.digests.keys() - self._said if self._was_touched(path)]
+        edited = [p for p, now in user_code.digests(touched).items() if now != self.digests[p]]
+        self._said.update(edited)
+        if python := [path for path in edited if path.endswith(".py")]:
+            self._note(
+                f"{user_code.names_of(python)} has changed. This run's trials keep the code that it"
+                " began with, and the edit takes effect on the next run."
+            )
+        if others := [path for path in edited if path not in python]:
+            self._note(
+                f"{user_code.names_of(others)} has changed, and later trials run it as it is."
+            )
+
+    def _was_touched(self, path: str) -> bool:
+        before, self._looked_at[path] = self._looked_at.get(path, ()), None
+        with suppress(OSError):
+            self._looked_at[path] = (status := os.stat(path)).st_ctime_ns, status.st_size
+        return before != self._looked_at[path]
+
+    def _digest_of_copy(self, path: str) -> str | None:
+        if path not in self.digests and (copy := self._kept.copy_of(path)):
+            self.digests[path] = user_code.digest(Path(copy).read_bytes())
+        return self.digests.get(path)
+
+    def _digest_of_uncopied(self, path: str) -> str | None:
+        """What libraries generate elsewhere, or a trial in its own folder, is not counted."""
+        root, trials = self._plan.root.resolve(), SweepPaths(self._plan.dir.resolve()).trials
+        if not Path(path).is_relative_to(root) or Path(path).is_relative_to(trials):
+            return None
+        digest = user_code.digests([path])[path]
+        if self._uncopied.setdefault(path, digest) != digest and path not in self._said:
+            self._said.add(path)
+            self._note(
+                f"{user_code.names_of([path])} is newer than this run, so each trial runs it as it"
+                " is then, and it has changed between trials."
+            )
+        return digest
+
+
+def _starts(plan: Plan) -> Iterator[Path]:
+    objective = plan.objective
+    if isinstance(objective, Shipped):
+        yield from map(Path, objective.files)
+    elif isinstance(objective, Command):
+        yield from (plan.root / word for word in objective.argv if word.endswith((".py", ".sh")))
+        yield from import_graph.named_in(" ".join(objective.argv), [plan.root])
+    elif (place := objective.rpartition(":")[0]).endswith(".py"):
+        yield Path(place)
+    else:
+        yield from import_graph.files_of(place, [plan.root])
+
+
+def _neighbours(paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """What is imported by a computed name, as a config's `model: resnet` is, mostly lies beside."""
+    folders = dict.fromkeys(Path(path).parent for path in paths)
+    files = (file for folder in folders for file in folder.glob("*.py"))
+    for file in itertools.islice(files, MOST_NEIGHBOURS):
+        with suppress(OSError):
+            if file.is_file() and file.stat().st_size <= import_graph.MOST_BYTES:
+                yield os.path.realpath(file), file.read_bytes()

@@ -1,0 +1,96 @@
+"""The user's Python files that some code could load, found by reading it and not by running it."""
+
+import ast
+import importlib.util
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from freshsweep.system.user_code import is_user_file
+
+MOST_BYTES = 2 << 20
+"""Of source to search, which takes about a second."""
+_FILE = re.compile(r"[\w./-]+\.(?:py|sh)\b")
+_MODULE_OPTION = re.compile(r"(?:^|\s)-m\s+([\w.]+)")
+
+
+def named_in(text: str, folders: Sequence[Path]) -> Iterator[Path]:
+    """The scripts and the `-m` modules of a command line, or of a shell script."""
+    for name in _FILE.findall(text):
+        yield from (folder / name for folder in folders)
+    for module in _MODULE_OPTION.findall(text):
+        yield from files_of(f"{module}.__main__", folders)
+
+
+def files_of(module: str, folders: Sequence[Path]) -> Iterator[Path]:
+    """Wherever the module and its packages could be. An editable install may lie anywhere."""
+    parts = module.split(".")
+    with suppress(ImportError, ValueError):
+        spec = None if parts[0] in sys.modules else importlib.util.find_spec(parts[0])
+        if spec and spec.origin and is_user_file(spec.origin):
+            folders = [*folders, Path(spec.origin).parents[bool(spec.submodule_search_locations)]]
+    for folder in folders:
+        yield from _along(folder, parts)
+
+
+def reachable(starts: Iterable[Path], root: Path) -> dict[str, bytes]:
+    """Each file's source, the nearest first."""
+    sources: dict[str, bytes] = {}
+    folders, queue, size = [root], list(dict.fromkeys(starts)), 0
+    seen = set(queue)
+    for file in queue:
+        if not is_user_file(file) or (path := os.path.realpath(file)) in sources:
+            continue
+        with suppress(OSError):
+            sources[path] = source = file.read_bytes()
+            if (home := _home_of(file)) not in folders:
+                folders.append(home)
+            if (size := size + len(source)) <= MOST_BYTES:
+                found = dict.fromkeys(_mentioned(file, source, [file.parent, *folders]))
+                queue += [one for one in found if one not in seen]
+                seen.update(found)
+    return sources
+
+
+def _home_of(file: Path) -> Path:
+    """The folder from which it is imported."""
+    return next((up for up in file.parents if not (up / "__init__.py").exists()), file.parent)
+
+
+def _along(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
+    for part in filter(None, parts):
+        yield folder / f"{part}.py"
+        if not os.path.isdir(folder := folder / part):
+            return
+        yield folder / "__init__.py"
+
+
+def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
+    if file.suffix == ".sh":
+        yield from named_in(source.decode(errors="replace"), folders)
+        return
+    for node in _nodes(source):
+        if isinstance(node, ast.Import):
+            yield from (found for alias in node.names for found in files_of(alias.name, folders))
+        elif isinstance(node, ast.ImportFrom):
+            for module in (f"{node.module or ''}.{alias.name}" for alias in node.names):
+                if not node.level:
+                    yield from files_of(module, folders)
+                elif node.level <= len(file.parents):
+                    yield from _along(file.parents[node.level - 1], module.split("."))
+        elif isinstance(node, ast.Constant) and _FILE.fullmatch(name := str(node.value)[:4096]):
+            yield from named_in(name, folders)  # As for `subprocess` or `runpy`.
+
+
+def _nodes(source: bytes) -> Iterable[ast.AST]:
+    """A trial that imports a broken file says what is wrong with it."""
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return ast.walk(ast.parse(source))
+    return ()

@@ -1,0 +1,134 @@
+"""Makes Python read the user's code from a run's copy of it, so that an edit changes no trial.
+
+Files keep their names: `__file__` and tracebacks are as usual. This module is also the
+`sitecustomize` of every interpreter that a trial starts, so it needs the standard library only.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import tokenize
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType
+from typing import Any
+
+SITE = "site"
+"""The folder in which this module lies as `sitecustomize`. Its age is that of the copy."""
+
+LOADED: set[str] = set()
+"""The user's files that this process has run."""
+
+
+def _is_no_library(path: str) -> bool:
+    return "-packages/" not in path and not path.startswith(os.path.dirname(os.__file__))
+
+
+def _read(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return None
+
+
+class KeptCode:
+    def __init__(self, folder: str, is_users: Callable[[str], bool] = _is_no_library) -> None:
+        self.folder = folder
+        self._is_users = is_users
+
+    def copy_of(self, path: str) -> str | None:
+        if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
+            return None
+        return self._place(path) if os.path.exists(self._place(path)) else None
+
+    def keep(self, path: str, source: bytes) -> None:
+        """The copy is no more readable than its original."""
+        place, mode = self._place(path), os.stat(path).st_mode & 0o777
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        draft = f"{place}.{os.urandom(8).hex()}"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(source)
+        os.replace(draft, place)
+
+    def install(self) -> None:
+        get_code, open_code, open_source = SourceFileLoader.get_code, io.open_code, tokenize.open
+
+        def get_kept_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            if (copy := self._to_run(loader.path)) is None or (source := _read(copy)) is None:
+                return get_code(loader, name)
+            if _read(loader.path) == source:  # Its cached bytecode will do.
+                with suppress(OSError, SyntaxError):
+                    code = get_code(loader, name)
+                    if _read(loader.path) == source:
+                        return code
+            return loader.source_to_code(source, loader.path)
+
+        SourceFileLoader.get_code = get_kept_code  # type: ignore[method-assign,assignment]
+        io.open_code = lambda path: open_code(self._to_run(path) or path)
+        # For `inspect.getsource`, by which TorchScript and Triton compile a function.
+        tokenize.open = lambda filename: open_source(self.copy_of(str(filename)) or filename)
+        sys.meta_path.append(self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
+        """A module that has been deleted or renamed."""
+        for folder in sys.path if path is None else path:
+            stem = os.path.abspath(os.path.join(str(folder), name.rpartition(".")[2]))
+            for file in (f"{stem}/__init__.py", f"{stem}.py"):
+                if self.copy_of(file):
+                    return spec_from_file_location(name, file)
+        return None
+
+    def _place(self, path: str) -> str:
+        return f"{self.folder}/files{os.path.realpath(path)}"
+
+    def _to_run(self, path: str) -> str | None:
+        """A file that is newer than the copy and not in it is taken to be a trial's own work."""
+        if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
+            return None
+        LOADED.add(os.path.realpath(path))
+        if self.copy_of(path) is None and (source := _read(path)) is not None:
+            with suppress(OSError):
+                if os.stat(path).st_ctime_ns <= os.stat(f"{self.folder}/{SITE}").st_ctime_ns:
+                    self.keep(path, source)
+        return self.copy_of(path)
+
+
+class _EditedScript:
+    """Python reads its script with no hook, unless an importer claims that path, as for a zip."""
+
+    def __init__(self, path: str, source: bytes) -> None:
+        self.code = compile(source, path, "exec", dont_inherit=True)
+        self._path = path
+
+    def find_spec(self, name: str, _: Any = None) -> ModuleSpec:
+        sys.path[0] = os.path.dirname(os.path.realpath(self._path))
+        loader: Any = self
+        return ModuleSpec(name, loader, origin=self._path)
+
+    def get_code(self, name: str) -> CodeType:
+        return compile("__spec__ = __package__ = None; exec(__loader__.code)", "<kept>", "exec")
+
+
+def _start_interpreter() -> None:
+    site = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != site]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)  # The one that this has hidden.
+    except ModuleNotFoundError:
+        pass
+    finally:
+        sys.modules.setdefault(__name__, this)
+    kept = KeptCode(os.path.dirname(site))
+    kept.install()
+    script = os.path.join(os.getcwd(), sys.argv[0])
+    source = _read(kept.copy_of(script) or "")
+    if source is not None and source != _read(script):
+        sys.path_importer_cache[script] = _EditedScript(script, source)
+
+
+if __name__ == "sitecustomize":
+    _start_interpreter()
