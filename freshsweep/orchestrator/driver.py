@@ -58,8 +58,9 @@ class Driver:
             self._run.inbox.raise_if_signalled()  # A slow sampler can take long to fill many slots.
             self._table.add(trial := self._proposals.next())
             self._goal.started()
-            self._table.move(trial, Phase.QUEUED)
-            self._admit(trial, admission)
+            self._life.take_on(trial)
+            if trial.phase is Phase.QUEUED:
+                self._admit(trial, admission)
 
     def _admit(self, trial: ActiveTrial, admission: Admission) -> None:
         if parts := admission.reserve(trial):

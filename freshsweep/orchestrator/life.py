@@ -42,6 +42,19 @@ class TrialLife:
         self._ranks_a_part = plan.ranks or 1
         self._objective_has_started = False
 
+    def take_on(self, trial: ActiveTrial) -> None:
+        """Queue a proposed trial, unless it seems to be what has killed the earlier drivers."""
+        deaths = trial.entry.driver_deaths
+        died = f"The driver has died {deaths} times in a row while trial {trial.number} ran"
+        if deaths >= retry.MOST_DRIVER_DEATHS:
+            advice = "If the trial used up the container's memory, set host_memory below its limit."
+            self._finish(trial, _lost(f"{died}. {advice}"))
+            return
+        if deaths >= retry.ALONE_AFTER_DEATHS:
+            trial.alone = "node"
+            self._run.note(f"{died}, so that trial runs alone.")
+        self._table.move(trial, Phase.QUEUED)
+
     def start(self, trial: ActiveTrial, parts: list[Part]) -> None:
         pickled = self._ledger.attempt_started(trial)
         if self._ledger.is_finished(trial):

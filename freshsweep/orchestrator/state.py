@@ -36,7 +36,7 @@ class Phase(StrEnum):
 
 
 _TRANSITIONS = {
-    Phase.PROPOSED: {Phase.QUEUED, Phase.PUT_BACK},
+    Phase.PROPOSED: {Phase.QUEUED, Phase.FINISHED, Phase.PUT_BACK},
     Phase.QUEUED: {Phase.RUNNING, Phase.PUT_BACK},
     Phase.RUNNING: {Phase.QUEUED, Phase.FINISHED, Phase.PUT_BACK},
 }

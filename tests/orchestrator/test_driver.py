@@ -18,8 +18,9 @@ from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
+from freshsweep.orchestrator.study.ledger import Ledger
 from freshsweep.views.terminal.live import LiveDisplay
-from freshsweep.wire.calls import ShouldPrune
+from freshsweep.wire.calls import ReportStep, ShouldPrune
 from freshsweep.wire.messages import Call, Down, Ended, Failure, Imported, Reply, Result, Stop, Task
 
 
@@ -210,6 +211,40 @@ def test_a_signal_as_the_pool_closes_is_not_lost(sweep):
     pool.close = lambda: signals and signal.raise_signal(signals.pop())
     with pytest.raises(Interrupted):
         sweep(pool)
+
+
+@pytest.fixture
+def cut_short(sweep, monkeypatch):
+    """A run of two trials at once, whose driver dies or is stopped when they have started."""
+
+    def cut_short(*news, dies=True):
+        def end():
+            raise Interrupted(signal.SIGINT)
+
+        pool = ScriptedCluster(joins(0, slots=2), list(news), end)
+        with monkeypatch.context() as patch, pytest.raises(Interrupted):
+            if dies:
+                patch.setattr(Ledger, "put_back", lambda *_: None)
+            sweep(pool, trials=2)
+        return [key for _, key in pool.sent(Task)]
+
+    return cut_short
+
+
+def test_a_trial_under_which_every_driver_dies_runs_alone_and_is_given_up(sweep, cut_short):
+    assert [cut_short() for _ in range(2)] == [[(0, 1), (1, 1)], [(0, 2), (1, 2)]]
+    assert [cut_short() for _ in range(3)] == [[(0, 3)], [(0, 4)], [(0, 5)]]
+    guilty, neighbour = sweep(ScriptedCluster(joins(0), [completes(0, 3, 1.0, 1)]), trials=2)
+    assert (guilty.outcome, neighbour.outcome) == ("crashed", "complete")
+    assert "died 5 times" in guilty.error and "host_memory" in guilty.error
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_interruptions_and_deaths_between_which_it_gets_further_never_count(cut_short, dies):
+    for attempt in range(1, 9):
+        report = pickle.dumps(ReportStep(1.0, attempt))
+        reports = [(0, Call((number, attempt), 0, 1, report, False)) for number in (0, 1)]
+        assert cut_short(*reports * dies, dies=dies) == [(0, attempt), (1, attempt)]
 
 
 def test_a_standing_doubt_is_said_once(sweep, capfd):

@@ -5,7 +5,7 @@ import pytest
 from freshsweep.orchestrator.state import ActiveTrial, Phase, TrialTable
 
 ALLOWED = {
-    "proposed": {"queued", "put back"},
+    "proposed": {"queued", "finished", "put back"},
     "queued": {"running", "put back"},
     "running": {"queued", "finished", "put back"},
 }

@@ -1,20 +1,20 @@
-"""Kills the processes of a running sweep at random, and counts the damage."""
+"""Does harm to a running sweep at random moments, and counts the damage."""
 
 import json
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
 import uuid
-from collections import Counter
 from contextlib import suppress
 
 import psutil
 
 from freshsweep.storage.lookup import find_sweep
-from tests.support.family import ROLES, find
+from tests.support.family import find
 
 OBJECTIVE = """
 import json, time
@@ -26,21 +26,21 @@ def objective(trial):
     with open(freshsweep.trial_dir() / "seen", "a") as seen:
         seen.write(json.dumps([x, y, torch.rand(1).item()]) + "\\n")
     for step in range(3):
-        time.sleep(0.2 * x)
+        time.sleep(0.3 * x)
         trial.report(x, step)
         trial.should_prune()
     return x + y
 """
-_MIX = (*ROLES, "worker", "worker", "worker")
+_PATIENCE_S = 180
 _MARK = "FRESHSWEEP_CHAOS"
 _SHOWN = re.compile(r"trial (\d+) complete .*?\| value (\S+)")
 
 
 class Chaos:
-    def __init__(self, folder, storage, seed):
-        self.killed = Counter()
+    def __init__(self, folder, database, seed):
+        self.stalls = [(0.0, "nothing")]
         self.slowest_cleanup_s = 0.0
-        self._folder = folder
+        self._folder, self._database = folder, database
         self._random = random.Random(seed)
         self._env = os.environ | {_MARK: uuid.uuid4().hex}
         self._driver = None
@@ -51,7 +51,7 @@ class Chaos:
             "space": {"x": {"low": 0.0, "high": 1.0}},
             "sampler": "random",
             "pruner": "none",
-            "storage": storage,
+            "storage": database.url,
             "seed": seed,
             "parallel": 3,
             "gpus": 0,
@@ -59,42 +59,67 @@ class Chaos:
         }
         (folder / "chaos.json").write_text(json.dumps(config))
 
-    def run(self, kills):
+    def run(self, faults):
         """What went wrong; every figure should be 0."""
-        victims = [_MIX[index % len(_MIX)] for index in range(kills)]
-        self._random.shuffle(victims)
-        for kind in victims:
-            self._kill_one(kind)
+        for what, whom in faults:
+            self._strike(what, whom)
         self._kill_driver()
         self.trials = len(self._records()) + 5
         self._start(self.trials)
         self._driver.wait()
         return self._damage()
 
-    def _kill_one(self, kind):
-        # Some kills land while the sweep starts up, and most while trials run.
-        anytime = self._random.random() < 0.3
-        self._until(kind if anytime else "worker")
-        time.sleep(self._random.uniform(0, 3 if anytime else 1.5))
-        if kind == "driver":
-            self._kill_driver()
-        else:
-            victim = self._random.choice(self._until(kind))
-            with suppress(psutil.NoSuchProcess):
-                victim.kill()
-                psutil.wait_procs([victim], 0.5)
-        self.killed[kind] += 1
+    def _strike(self, what, whom):
+        """Some faults land while the sweep starts up or recovers, and most while trials run."""
+        victims = self._until(lambda: find(self._driver.pid, whom.replace("database", "driver")))
+        self._write(f"{what} {whom}")
+        with suppress(psutil.NoSuchProcess):
+            self._inflict(what, whom, self._random.choice(victims))
+        is_lasting = what in ("freeze", "silence")
+        if is_lasting or self._random.random() < 0.6:
+            struck, before = time.monotonic(), self._completed()
+            self._until(lambda: self._completed() > before + 3)  # More than were running.
+            self.stalls.append((time.monotonic() - struck, f"{what} {whom}"))
+            self._write(f"went on after {self.stalls[-1][0]:.0f} s")
+        time.sleep(self._random.uniform(0, 0.5))
 
-    def _until(self, kind):
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline:
-            if self._driver is None or self._driver.poll() is not None:
-                self._start(1_000_000)
+    def _inflict(self, what, whom, victim):
+        if what == "stall":
+            self._database.stall(self._random.uniform(0.2, 3))
+        elif what == "silence":
+            self._database.silence()
+        elif what == "kill" and whom == "driver":
+            self._kill_driver()
+        elif what == "kill":
+            victim.kill()
+        else:
+            victim.suspend()
+        if what == "pause":
+            time.sleep(self._random.uniform(0.2, 3))
+            victim.resume()
+
+    def _until(self, condition):
+        """Only a driver that was killed on purpose is started again."""
+        deadline = time.monotonic() + _PATIENCE_S
+        if self._driver is None or self._driver.returncode == -signal.SIGKILL:
+            self._start(1_000_000)
+        while time.monotonic() < deadline and self._driver.poll() is None:
             with suppress(psutil.Error):
-                if found := find(self._driver.pid, kind):
+                if found := condition():
                     return found
-            time.sleep(0.1)
-        raise RuntimeError(f"no {kind} appeared:\n{(self._folder / 'stderr').read_text()[-2000:]}")
+            time.sleep(0.25)
+        self._driver.kill()
+        raise RuntimeError(f"The sweep in {self._folder} has stopped:\n{self._said()[-2000:]}")
+
+    def _write(self, text):
+        with open(self._folder / "faults", "a") as log:
+            print(time.strftime("%X"), text, file=log)
+
+    def _said(self):
+        return (self._folder / "stderr").read_text()
+
+    def _completed(self):
+        return self._said().count(" complete after ")
 
     def _start(self, trials):
         command = [sys.executable, "-m", "freshsweep", "run", "chaos.json", f"trials={trials}"]
@@ -124,7 +149,7 @@ class Chaos:
 
     def _damage(self):
         records = self._records()
-        shown = _SHOWN.findall((self._folder / "stderr").read_text())
+        shown = _SHOWN.findall(self._said())
         values = {r.number: r.values[0] for r in records if r.outcome == "complete"}
         unstored = sum(abs(values.get(int(n), -1) - float(value)) > 1e-4 for n, value in shown)
         changed = 0
@@ -141,4 +166,5 @@ class Chaos:
             "changed between attempts": changed,
             "stuck": sum(record.outcome is None for record in records),
             "processes left": self._left + len(self._processes()),
+            "stalls over a minute": sum(seconds > 60 for seconds, _ in self.stalls),
         }

@@ -3,6 +3,7 @@ import pickle
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -19,6 +20,8 @@ def line():
     """A trial's link, its channel, and the supervisor's end."""
     first, second = socket.socketpair()
     with first, second:
+        for end in (first, second):  # So that a message of a few pages takes several sends.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
         link, channel = Link(), Channel(first)
         link.open(channel, Task((0, 1), 0, b""))
         yield link, channel, Channel(second)
@@ -30,13 +33,13 @@ def echo(supervisor):
             supervisor.send(call.reply(answer(lambda: pickle.loads(call.payload).value)))
 
 
-@pytest.mark.parametrize("size", [1, 300_000])
+@pytest.mark.parametrize("size", [1, 2_000])
 @pytest.mark.parametrize("handler", ["raises", "calls"])
 def test_a_handler_between_any_two_bytecodes_of_a_call_shifts_no_answer(line, handler, size):
     """A trace function stands in for the signal, since it can hit each bytecode in turn."""
     link, channel, supervisor = line
     threading.Thread(target=echo, args=[supervisor], daemon=True).start()
-    inner = []
+    inner, left = [], 0
 
     def ask(word):
         return link.call(calls.SetUserAttr("", word * size)) == word * size
@@ -50,22 +53,25 @@ def test_a_handler_between_any_two_bytecodes_of_a_call_shifts_no_answer(line, ha
             inner.append(ask("inner"))
         return interrupt
 
-    sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this before `settrace`.
-    for moment in itertools.count(1):
-        left = moment
-        link.open(
-            channel, Task((0, 1), 0, b"")
-        )  # No real signal comes as `with` lets go of a lock.
-        with suppress(TimeoutError):
-            sys.settrace(interrupt)
-            try:
-                assert ask("outer")
-            finally:
-                sys.settrace(None)
-        assert ask("after"), moment
-        if left > 0:
-            break
-    assert moment > 100 and all(inner) and bool(inner) == (handler == "calls")
+    def try_each_moment():
+        nonlocal left
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this before `settrace`.
+        for moment in itertools.count(1):
+            left = moment
+            link.open(channel, Task((0, 1), 0, b""))  # A lock may have stayed taken.
+            with suppress(TimeoutError):
+                sys.settrace(interrupt)
+                try:
+                    assert ask("outer")
+                finally:
+                    sys.settrace(None)
+            assert ask("after"), moment
+            if left > 0:
+                return moment
+
+    with ThreadPoolExecutor(1) as thread:  # It can also leave its thread inside an `except`.
+        assert thread.submit(try_each_moment).result() > 100
+    assert all(inner) and bool(inner) == (handler == "calls")
 
 
 def test_a_report_waits_for_nobody(line):

@@ -1,5 +1,6 @@
 """Open files, pipes and sockets."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from freshsweep.model.record import SOME_LIBRARY, Finding
 from freshsweep.system import procfs
 from freshsweep.system.user_code import module_file
 
+_FEW = 8
 _RAW_OPENERS = (
     *(f"os.{name}" for name in ("dup", "eventfd", "memfd_create", "open", "pipe", "pipe2")),
     *("mkstemp", "openpty", "fopen"),
@@ -74,11 +76,12 @@ class Descriptors(Probe):
         earlier = (*audit.findings, *audit.leftovers)
         owned = any(found.where in (CHILD, PROCESS_GROUP) for found in earlier)
         on_gpu = any(target.startswith(GPU_FILES) for target in now.values())
+        nulls = sum(target == os.devnull for target in opened.values())
         for number, target in sorted(now.items() - self._known.items()):
             sort = _sort(target)
             if (
                 audit.is_rank  # torch's store keeps its sockets, and a rank is never used again.
-                or target.startswith(first_use.FILES)
+                or (target.startswith(first_use.FILES) and (target != os.devnull or nulls <= _FEW))
                 or number == resource_tracker("_fd")
                 or (sort == "eventfd" and on_gpu)
                 or (sort != "file" and owned)

@@ -8,6 +8,8 @@ from freshsweep.wire.messages import Ended, Result
 
 MOST_LOSSES = 6
 """A trial that has been on this many supervisors as they died is taken to be the cause."""
+ALONE_AFTER_DEATHS, MOST_DRIVER_DEATHS = 2, 5
+"""Likewise for drivers, which one OOM kill of a whole container takes along."""
 
 Step = Literal["finish", "retry", "again", "gpu", "node"]
 """Only "retry" spends one of `retries`. "gpu" and "node" mean again, and alone there."""

@@ -181,7 +181,7 @@ except OSError: pass
     result = line.hear(Ended, line.send(line.task(code))).result
     assert (result.values, result.doubts) == ((1.0,), ())
     places = " ".join(finding.where for finding in result.measured.findings)
-    assert "/dev/null" in places and "ITIMER_REAL" in places
+    assert "open file" in places and "ITIMER_REAL" in places
 
 
 def test_the_kernel_would_kill_a_worker_before_its_template(line):
