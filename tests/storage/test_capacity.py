@@ -6,6 +6,8 @@ import math
 import optuna
 import pytest
 from optuna import pruners
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 
 from freshsweep.model.record import Attempt, Finding, Worker
 from freshsweep.storage import backends, replica
@@ -76,6 +78,23 @@ def test_a_report_does_not_copy_the_earlier_ones(storage, hold, monkeypatch):
     assert len(copies) == 1 + len(plain)
     assert [len(trial.intermediate_values) for trial in plain] == [100, 500, 900]
     assert run.study.trials[0].intermediate_values == {step: step / 2 for step in range(1000)}
+
+
+@pytest.mark.parametrize("storage", ["journal"], indirect=True)
+def test_optunas_own_journal_reads_steps_that_were_written_together(storage, hold, tmp_path):
+    with hold(storage) as run:
+        trials = [run.study.ask() for _ in range(2)]
+        for step in range(9):
+            for trial in trials:
+                trial.report(trial.number + step, step)
+            if step % 3 == 0:
+                run.mirror.flush()
+    stock = JournalStorage(JournalFileBackend(str(tmp_path / "study")))
+    for reader in (stock, backends.open_storage(f"journal:{tmp_path}/study", create=False)):
+        found = optuna.load_study(study_name="a", storage=reader).trials
+        assert [t.intermediate_values for t in found] == [
+            {step: number + step for step in range(9)} for number in range(2)
+        ]
 
 
 @pytest.mark.parametrize("storage", ["mysql"], indirect=True)
