@@ -42,7 +42,7 @@ def open_study(
     with ExitStack() as stack:
         with backends.refusing(backends.url_of(storage) or "of the study"):
             stack.enter_context(holding(lock, name, lambda: storage, patience))
-        yield stack.enter_context(_entered(Run(study, lock, folder, observer, seed)))
+        yield stack.enter_context(_entered(Run(study, lock, folder, observer, seed), patience))
 
 
 @contextmanager
@@ -69,18 +69,23 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
             if lookup.directions_of(study) != config.direction:
                 study = patience.call(lambda: _with_other_direction(config, storage))
                 patience.call(lock.acquire)  # A lease went with the study that was deleted.
-        run = stack.enter_context(_entered(Run(study, lock, config.folder, observer, config.seed)))
+        run = stack.enter_context(
+            _entered(Run(study, lock, config.folder, observer, config.seed), patience)
+        )
         study.sampler = make_sampler(config, run.seed, len(run.mirror.trials))
         study.pruner = make_pruner(config)
         yield run
 
 
 @contextmanager
-def _entered(run: Run) -> Iterator[Run]:
+def _entered(run: Run, releasing: Patience) -> Iterator[Run]:
     mirror = run.mirror
     with closing(run.log), optuna_compat.optimizing(run.study, mirror), closing(mirror), run.inbox:
-        yield run
-        mirror.flush()  # What other threads wrote while the workers were ended.
+        try:
+            yield run
+            mirror.flush()  # What other threads wrote while the workers were ended.
+        finally:
+            releasing.is_stopping = mirror.held.patience.is_stopping
 
 
 def _pausing(observer: Observer) -> Callable[[str], None]:

@@ -33,7 +33,6 @@ def holding(
     lock: Lock, name: str, storage: Callable[[], BaseStorage], patience: Patience
 ) -> Iterator[None]:
     deadline = time.monotonic() + _LOCK_PATIENCE_S  # A driver that was just killed may be exiting.
-    interrupted = False
     try:
         while not patience.call(lock.acquire, faults.is_stall):
             if time.monotonic() > deadline:
@@ -44,11 +43,8 @@ def holding(
                 )
             time.sleep(0.1)
         yield
-    except KeyboardInterrupt:
-        interrupted = True
-        raise
     finally:
-        patience.briefly(lock.release, hurried=interrupted)
+        patience.briefly(lock.release)  # If the storage is away, the lock ends by itself.
 
 
 def _holder(open_storage: Callable[[], BaseStorage], name: str, patience: Patience) -> str:
@@ -78,10 +74,10 @@ class HeldStudy:
         self.name = name
         self.driver = Holder(host=socket.gethostname(), pid=os.getpid(), started=time.time())
         self._lock = lock
-        self._patience = Patience(storage, pause)
+        self.patience = Patience(storage, pause)
         self._refusal: Halted | None = None
-        self.study_id = self._patience.call(lambda: storage.get_study_id_from_name(name))
-        self.capacity = self._patience.call(lambda: capacity_of(storage))
+        self.study_id = self.patience.call(lambda: storage.get_study_id_from_name(name))
+        self.capacity = self.patience.call(lambda: capacity_of(storage))
         self.writer: SqlWriter | PlainWriter = PlainWriter(self.storage, self.study_id)
         if dialect in ("sqlite", "postgresql", "mysql", "mariadb") and optuna_compat.is_tested():
             from freshsweep.storage.optuna_compat.sql_writer import SqlWriter
@@ -139,7 +135,7 @@ class HeldStudy:
 
         if self._refusal is None:
             try:
-                return self._patience.call(while_held)
+                return self.patience.call(while_held)
             except Halted as refusal:
                 self._refusal = refusal
             except Exception as error:
@@ -153,7 +149,7 @@ class HeldStudy:
     def briefly(self, read: Callable[[], object]) -> None:
         """For a run that is ending, and may have lost its lock."""
         with suppress(KeyboardInterrupt):
-            self._patience.briefly(read)
+            self.patience.briefly(read)
 
     def _touch_lock(self) -> None:
         if isinstance(self._lock, AdvisoryLock):

@@ -36,7 +36,8 @@ class Patience:
 
     def __init__(self, place: BaseStorage | str, pause: Callable[[str], None]) -> None:
         self._pause = pause
-        self._is_stopping = False
+        self.is_stopping = False
+        """A signal has ended a wait, so later ones are short."""
         database = None if isinstance(place, str) else optuna_compat.database_of(place)
         self._engine = database.engine if database else None
         self._proxy = place if isinstance(place, GrpcStorageProxy) else None
@@ -66,9 +67,9 @@ class Patience:
                     raise
                 self._pause(faults.cause_of(error))
 
-    def briefly(self, action: Callable[[], object], *, hurried: bool = False) -> None:
-        """For what can be left undone. Unless hurried, it is tried again on a new connection."""
-        hurried = hurried or self._is_stopping
+    def briefly(self, action: Callable[[], object]) -> None:
+        """For what can be left undone. Unless stopping, it is tried again on a new connection."""
+        hurried = self.is_stopping
         for _ in range(1 if hurried else 2):
             try:
                 self._once(action, _HURRIED_S if hurried else BRIEF_S)
@@ -93,10 +94,10 @@ class Patience:
                 silence = Silence(silent_s := errand.silent_s(), was_connected=bool(errand.tags))
                 if silent_s >= limit_s:
                     raise silence
-                if silent_s >= (_HURRIED_S if self._is_stopping else QUIET_S):
+                if silent_s >= (_HURRIED_S if self.is_stopping else QUIET_S):
                     self._pause(str(silence))
         except BaseException as error:
-            self._is_stopping |= isinstance(error, KeyboardInterrupt)
+            self.is_stopping |= isinstance(error, KeyboardInterrupt)
             self._give_up(errand)
             raise
         try:

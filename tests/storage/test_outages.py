@@ -114,7 +114,9 @@ def test_the_first_signal_ends_a_wait_and_the_next_run_gets_in(config, direct, p
         run.study.tell(run.study.ask(), 1.0)
         proxy.silence(new_ones_too=True)
         signal.raise_signal(signal.SIGINT)
+        notes.clear()
         run.mirror.flush()
+    assert not notes, "it went on waiting"
     proxy.admit_new_ones()
     with open_config(config, notes) as run:
         let_the_ghosts_speak(proxy)
