@@ -23,8 +23,8 @@ _INSIDE = threading.local()
 
 
 class Silence(TimeoutError):
-    def __init__(self, seconds: float, *, was_connected: bool) -> None:
-        super().__init__(f"it has not answered for {seconds:.0f} s")
+    def __init__(self, *, was_connected: bool) -> None:
+        super().__init__("it does not answer")
         self.was_connected = was_connected
 
 
@@ -91,7 +91,7 @@ class Patience:
         try:
             errand.start()
             while not errand.ends_within(_LOOK_S):
-                silence = Silence(silent_s := errand.silent_s(), was_connected=bool(errand.tags))
+                silent_s, silence = errand.silent_s(), Silence(was_connected=bool(errand.tags))
                 if silent_s >= limit_s:
                     raise silence
                 if silent_s >= (_HURRIED_S if self.is_stopping else QUIET_S):

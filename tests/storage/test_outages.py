@@ -83,7 +83,7 @@ def test_a_silent_connection_is_replaced_and_each_write_made_once(
         let_the_ghosts_speak(proxy)
     assert [trial.value for trial in direct.trials] == [0.5]
     assert direct.user_attrs == {"k": "new"}
-    assert WAITING in notes[0]
+    assert notes.count(f"{WAITING} (it does not answer). No result is lost.") == 1
 
 
 @pytest.mark.parametrize(
