@@ -1,5 +1,6 @@
 """One run of a sweep: the study while this driver holds it, and how the run speaks."""
 
+import math
 import secrets
 import time
 import uuid
@@ -27,6 +28,7 @@ from freshsweep.system import user_code
 
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0
+_SAME_EVENT_S = 5.0
 _PLACES = ("root", "source", "dir", "objective", "name")
 
 
@@ -41,10 +43,10 @@ class Run:
         self.observer = observer
         self.inbox = Inbox()
         self.log = DriverLog(SweepPaths(folder).driver_log)
-        self._quiet_until: dict[str, float] = {}
+        self._recent: dict[str, tuple[float, float]] = {}
+        """When each of the latest notes was said, and when it last came up."""
         self._url = backends.url_of(storage := storage_of(study))
         with backends.refusing(self._url or "of the study"):
-            backends.mend_journal(self._url)
             self.mirror = Mirror(HeldStudy(storage, study.study_name, lock, self._pause))
         attrs = self.mirror.get_study_system_attrs(self.mirror.held.study_id)
         stored = header_of(study.study_name, attrs)
@@ -100,12 +102,16 @@ class Run:
         self.observer.note(text)
 
     def note_seldom(self, text: str) -> None:
-        """Many supervisors may have the same to say."""
+        """A wait may go on for long, and many supervisors may have the same to say."""
         now = time.monotonic()
-        self._quiet_until = {said: end for said, end in self._quiet_until.items() if end > now}
-        if text not in self._quiet_until:
-            self._quiet_until[text] = now + _REMINDER_S
+        self._recent = {
+            said: times for said, times in self._recent.items() if now < times[1] + _SAME_EVENT_S
+        }
+        first, _ = self._recent.get(text, (-math.inf, now))
+        if now > first + _REMINDER_S:
+            first = now
             self.note(text)
+        self._recent[text] = first, now
 
     def warn_once(self, text: str) -> None:
         if text not in self._warnings:

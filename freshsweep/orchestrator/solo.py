@@ -26,6 +26,7 @@ from freshsweep.orchestrator.launch import Work, carry_out, objective_of
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
+from freshsweep.storage.far_steps import restored
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
@@ -118,8 +119,8 @@ def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
     study = _study(config)
     for key, value in sweep.study.user_attrs.items():
         study.set_user_attr(key, value)
-    if entry.outcome == "pruned" and original.last_step is not None:
-        study.pruner = _PruneAt(original.last_step)
+    if entry.outcome == "pruned" and (last := restored(original).last_step) is not None:
+        study.pruner = _PruneAt(last)
     for earlier in map(copy.copy, trials[:number]):
         earlier.state = earlier.state if earlier.state.is_finished() else TrialState.FAIL
         storage_of(study).create_new_trial(study_id(study), earlier)

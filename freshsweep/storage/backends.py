@@ -99,9 +99,3 @@ def url_of(storage: BaseStorage) -> str | None:
         return sqlite_url(file) if file else None
     journal = optuna_compat.journal_file(storage)
     return journal and JOURNAL + os.path.abspath(journal)
-
-
-def mend_journal(url: str | None) -> None:
-    """Only a journal that ends in half a line is locked for it."""
-    if url and url.startswith(JOURNAL) and (file := file_of(url)) and journals.is_torn(file):
-        journals.mend(journals.open_journal(file))

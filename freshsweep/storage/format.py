@@ -11,6 +11,7 @@ from freshsweep.errors import Refused
 from freshsweep.model.record import Attempt, Frozen, Measurements, Outcome, TrialRecord
 from freshsweep.model.sweep import Holder
 from freshsweep.storage.optuna_compat import is_feasible, storage_of, study_id
+from freshsweep.storage.outside import as_it_ended
 from freshsweep.system.trial_files import TrialFiles
 
 FORMAT = 1
@@ -105,7 +106,7 @@ def record_of(trial: FrozenTrial) -> TrialRecord:
     fields |= {"seed": entry.seed, "attempts": len(entry.history), "history": entry.history}
     if entry.history:
         fields |= {"worker": entry.history[-1].worker, "log": TrialFiles.log_name(trial.number)}
-    return TrialRecord(**fields)
+    return as_it_ended(TrialRecord(**fields))
 
 
 def _is_ours(key: object) -> bool:

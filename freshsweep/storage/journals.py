@@ -35,7 +35,7 @@ def open_journal(file: Path) -> JournalStorage:
     return LinearJournal(backend) if optuna_compat.is_tested() else JournalStorage(backend)
 
 
-def is_torn(file: Path) -> bool:
+def _is_torn(file: Path) -> bool:
     with file.open("rb") as journal:
         journal.seek(max(0, journal.seek(0, os.SEEK_END) - 1))
         return journal.read(1) not in (b"", b"\n")
@@ -46,7 +46,7 @@ def mend(storage: BaseStorage) -> None:
 
     Readers pass over such a line while it is the last; the next entry would bury it for good.
     """
-    if not (file := optuna_compat.journal_file(storage)) or not is_torn(Path(file)):
+    if not (file := optuna_compat.journal_file(storage)) or not _is_torn(Path(file)):
         return
     with optuna_compat.journal_locked(storage), open(file, "r+b") as journal:
         size = end = journal.seek(0, os.SEEK_END)

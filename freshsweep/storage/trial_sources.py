@@ -11,6 +11,7 @@ from freshsweep.model.record import Finding, Frozen, Memory, Outcome, TrialRecor
 from freshsweep.model.sweep import Brief, Direction, TrialOutline, TrialSource
 from freshsweep.storage import backends, optuna_compat
 from freshsweep.storage.format import KEY, record_of, records
+from freshsweep.storage.outside import outcome_in
 
 LEADERS = 100
 """So many of the best values are tried for a feasible one, before all are."""
@@ -99,6 +100,7 @@ def _outline_of(trial: FrozenTrial) -> TrialOutline:
     else:
         gist = _PLAIN_GISTS.get(state, _NO_GIST)
     feasible = optuna_compat.is_feasible(trial)
+    outcome = gist.outcome if stored is None else outcome_in(state, gist.outcome)
     return TrialOutline(
-        trial.number, state, gist.outcome, trial.values, feasible, gist.memory, gist.findings
+        trial.number, state, outcome, trial.values, feasible, gist.memory, gist.findings
     )

@@ -13,7 +13,6 @@ from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Timer
 from freshsweep.orchestrator.launch import Work, carry_out
 from freshsweep.storage import replica
-from freshsweep.storage.outside import as_it_ended
 from freshsweep.wire.messages import Down, Ended, Stop, Task
 from tests.orchestrator.test_driver import ScriptedCluster, completes, joins
 from tests.support.waiting import until
@@ -36,7 +35,7 @@ def sweep(hold, tmp_path, monkeypatch):
             goal = Goal(trials, callbacks=callbacks)
             carry_out(Work("a:b", Settings(), tmp_path, goal), run, pool)
         assert not pool.turns
-        return [as_it_ended(record) for record in freshsweep.records(run.study)]
+        return freshsweep.records(run.study)
 
     return sweep
 
