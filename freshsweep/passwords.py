@@ -85,7 +85,8 @@ def redact(text: str) -> str:
     """Never for JSON or any other format: use `redact_within` on what is to be serialized."""
     for spelling, is_bare in _spellings.items():
         if spelling in text:
-            found = re.escape(spelling)
+            # One that is a plain word may begin a longer name, as "learning" does.
+            found = re.escape(spelling) + "(?![a-z_])" * spelling.isalpha()
             text = re.sub(found if is_bare else rf"(?<=:){found}(?=@)", HIDDEN, text)
     if "://" not in text:
         return text

@@ -50,7 +50,9 @@ def test_the_environments_secrets_are_known(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "abcdef012")
     monkeypatch.setenv("DATABASE_URL", "mysql://me:open sesame@db/x")
     monkeypatch.setenv("PAD_TOKEN", "<padding>")
+    monkeypatch.setenv("DB_PASSWORD", "learning")
     passwords.known()
+    assert redact("learning, learning_rate") == "***, learning_rate"
     assert redact("abcdef012, open sesame, <padding>") == "***, ***, <padding>"
 
 

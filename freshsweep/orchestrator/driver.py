@@ -1,7 +1,5 @@
 """The driver's loop."""
 
-from dataclasses import replace
-
 from freshsweep.model.sweep import Progress
 from freshsweep.orchestrator.decide.admission import Admission
 from freshsweep.orchestrator.goal import Goal
@@ -27,7 +25,7 @@ class Driver:
         self._proposals, self._pool, self._code = proposals, pool, code
         self._table = TrialTable(run.log.write)
         self._supervisors = Supervisors(pool, run)
-        self._life = TrialLife(run, plan, goal, pool, self._table, self._supervisors.all)
+        self._life = TrialLife(run, plan, goal, pool, self._table, self._supervisors.all, code)
 
     def loop(self) -> None:
         try:
@@ -102,8 +100,7 @@ class Driver:
             case Call() if found := self._table.find(event.key, supervisor):
                 self._life.answer(found[0], event)
             case Ended() if found := self._table.find(event.key, supervisor):
-                result = event.result.measuring(code=self._code.hash_for(event.result.files))
-                self._life.part_ended(*found, replace(event, result=result))
+                self._life.part_ended(*found, event)
 
     def _review_code(self) -> None:
         self._code.notice_edits()

@@ -12,6 +12,7 @@ from freshsweep.orchestrator.decide.packing import Packer
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.state import ActiveTrial, Part, Phase, SupervisorState, TrialTable
 from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.orchestrator.study.ledger import Ledger
@@ -32,10 +33,11 @@ class TrialLife:
         pool: Pool,
         table: TrialTable,
         supervisors: Collection[SupervisorState],
+        code: RunCode,
     ) -> None:
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
-        self._run, self._plan, self._goal = run, plan, goal
+        self._run, self._plan, self._goal, self._code = run, plan, goal, code
         self._pool, self._table, self._supervisors = pool, table, supervisors
         self._ledger = Ledger(run.study, run.mirror, plan.settings.ignore)
         self._opinions = SecondOpinions()
@@ -204,6 +206,7 @@ class TrialLife:
             self._finish(trial, _lost(f"{died} {down.reason}"))
 
     def _finish(self, trial: ActiveTrial, result: Result) -> None:
+        result = result.measuring(code=self._code.hash_for(result.files))
         if self._ledger.finish(trial, result):
             self._table.move(trial, Phase.FINISHED, result.summary)
             self._announce(trial, result)

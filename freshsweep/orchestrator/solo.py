@@ -129,6 +129,7 @@ def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
         user_attrs=record_of(original).user_attrs,
         system_attrs={KEY: TrialEntry(seed=entry.seed, sweep_seed=config.seed or 0).stored()},
     )
+    again.datetime_start = original.datetime_start  # Only a trial that has started keeps its entry.
     again.params, again.distributions = original.params, original.distributions
     storage_of(study).create_new_trial(study_id(study), again)
     return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]

@@ -25,7 +25,7 @@ LOADED: set[str] = set()
 
 
 def _is_no_library(path: str) -> bool:
-    return "-packages/" not in path and not path.startswith(os.path.dirname(os.__file__))
+    return "-packages/" not in path and not path.startswith(os.path.dirname(tokenize.__file__))
 
 
 def _read(path: str) -> bytes | None:

@@ -58,7 +58,6 @@ def fold(ending: Result, results: Sequence[Result]) -> Result:
         ranks=ranks if len(ranks) > 1 else [],
         profile=each[0].profile,
         findings=list(findings.values()),
-        code=each[0].code,
     )
     doubts = tuple(dict.fromkeys(doubt for result in results for doubt in result.doubts))
     files = frozenset(file for result in results for file in result.files)

@@ -96,7 +96,7 @@ def test_a_late_result_from_a_node_that_was_given_up_is_ignored(sweep):
 def test_a_trial_that_takes_down_every_supervisor_ends_as_crashed(sweep):
     turns = [turn for n in range(MOST_LOSSES) for turn in (joins(n), [(n, Down("gone"))])]
     (record,) = sweep(ScriptedCluster(*turns))
-    assert (record.outcome, record.attempts) == ("crashed", MOST_LOSSES)
+    assert (record.outcome, record.attempts) == ("crashed", MOST_LOSSES) and record.code
 
 
 def test_a_supervisor_that_falls_silent_is_named_and_then_replaced(sweep, tmp_path, monkeypatch):

@@ -54,6 +54,6 @@ def test_the_command_line_knows_the_environments_secrets(cli):
     url = f"sqlite:///{cli.folder}/study.db"
     study = optuna.create_study(study_name="old", storage=url)
     study.add_trial(optuna.create_trial(value=1.0, user_attrs={"login": 'me/p@ss "word"'}))
-    point_to(SweepPaths(cli.folder), "old", url, None)
+    point_to(SweepPaths(cli.folder), "old", url, None, "id")
     done = cli.ok("export", ".", env={"DB_PASSWORD": 'p@ss "word"'})
     assert json.loads(done.stdout)[0]["user_attrs"] == {"login": "me/***"}

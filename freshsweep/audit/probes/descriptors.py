@@ -13,7 +13,7 @@ from freshsweep.model.record import SOME_LIBRARY, Finding
 from freshsweep.system import procfs
 from freshsweep.system.user_code import module_file
 
-_FEW = 8
+_FEW_NULLS = 32  # Libraries silence their output with one or two, and the worker keeps some.
 _RAW_OPENERS = (
     *(f"os.{name}" for name in ("dup", "eventfd", "memfd_create", "open", "pipe", "pipe2")),
     *("mkstemp", "openpty", "fopen"),
@@ -81,7 +81,10 @@ class Descriptors(Probe):
             sort = _sort(target)
             if (
                 audit.is_rank  # torch's store keeps its sockets, and a rank is never used again.
-                or (target.startswith(first_use.FILES) and (target != os.devnull or nulls <= _FEW))
+                or (
+                    target.startswith(first_use.FILES)
+                    and (target != os.devnull or nulls <= _FEW_NULLS)
+                )
                 or number == resource_tracker("_fd")
                 or (sort == "eventfd" and on_gpu)
                 or (sort != "file" and owned)
