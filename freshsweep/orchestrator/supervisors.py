@@ -13,7 +13,7 @@ from freshsweep.system.stopwatch import Stopwatch
 from freshsweep.wire.messages import QUIET_WAIT_S, Down, Imported
 
 IDLE_S = 3.0
-SILENT_S = 30.0
+SILENT_S = 25.0
 _MOST_FALSE_STARTS = 8
 
 

@@ -71,7 +71,7 @@ class Chaos:
 
     def _strike(self, what, whom):
         """Some faults land while the sweep starts up or recovers, and most while trials run."""
-        victims = self._until(lambda: find(self._driver.pid, whom.replace("database", "driver")))
+        victims = self._victims(whom.replace("database", "driver"))
         self._write(f"{what} {whom}")
         with suppress(psutil.NoSuchProcess):
             self._inflict(what, whom, self._random.choice(victims))
@@ -82,6 +82,16 @@ class Chaos:
             self.stalls.append((time.monotonic() - struck, f"{what} {whom}"))
             self._write(f"went on after {self.stalls[-1][0]:.0f} s")
         time.sleep(self._random.uniform(0, 0.5))
+
+    def _victims(self, role):
+        """Trials can go on without Ray's daemons. A new Ray brings back one that is gone."""
+        before = self._completed() if self._driver else 0
+        self._until(lambda: find(self._driver.pid, role) or self._completed() > before + 6)
+        if not find(self._driver.pid, role):
+            self._write(f"kill dispatcher, for want of a {role}")
+            for dispatcher in find(self._driver.pid, "dispatcher"):
+                dispatcher.kill()
+        return self._until(lambda: find(self._driver.pid, role))
 
     def _inflict(self, what, whom, victim):
         if what == "stall":
