@@ -68,7 +68,8 @@ class Run:
         name, paths = self.study.study_name, SweepPaths(self.folder)
         if owner := pointer.other_owner(paths, name, self._url, study_header(self.study), config):
             raise Refused(
-                f"The folder {self.folder} belongs to {owner}. Give this sweep another name or dir."
+                f"The folder {self.folder} belongs to {owner}. Give this sweep a folder of its own"
+                " with dir, or with name where dir is not set."
             )
         if config and self._header.config:
             before, default = self._header.config, None if name_is_chosen else name
