@@ -1,6 +1,6 @@
 """Kill and freeze a sweep's processes, and stall its database, at seeded random moments.
 
-    python -m benchmarks.chaos [--faults 1000] [--sweeps 6] [--seed 0]
+    python -m benchmarks.chaos [--faults 1000] [--sweeps 4] [--seed 0]
 
 The sweeps run side by side and share the faults. Half use SQLite, and half a private PostgreSQL.
 """
@@ -50,7 +50,7 @@ def sweep(seed, faults):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--sweeps", type=int, default=6)
+    parser.add_argument("--sweeps", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     faults, count = MIX * -(-arguments.faults // len(MIX)), arguments.sweeps

@@ -33,6 +33,7 @@ from freshsweep.workers.supervisor.handles import template_ahead
 FROZEN_S = 15.0
 _JOIN_PATIENCE_S = 60.0
 _HEAD_PATIENCE_S = 15.0
+_FALLEN_PATIENCE_S = 4.0
 _MOST_RESTARTS = 3
 _SILENT, _BARREN = "does not answer", "starts no supervisor"
 
@@ -58,6 +59,7 @@ class RayPool:
         self._wanted = -1
         self._line: DispatcherLine | None = None
         self._waits: Stopwatch[str] = Stopwatch()
+        self._fallen: Stopwatch[int] = Stopwatch()
         self._next_id = self._restarts = 0
 
     def prepare(self) -> None:
@@ -148,7 +150,10 @@ class RayPool:
         is_barren = line.has_joined and self._wanted > 0 and not self._supervisors
         self._waits.advance([_SILENT, *[_BARREN] * is_barren])
         patience_s = (FROZEN_S if line.has_joined else 2 * FROZEN_S) * 2**self._restarts
-        troubles = ["has died"] if line.channel.at_end else self._waits.just_past(patience_s)
+        self._fallen.advance(() if self._supervisors else line.fallen_daemons())
+        troubles = self._waits.just_past(patience_s)
+        if line.channel.at_end or self._fallen.just_past(_FALLEN_PATIENCE_S):
+            troubles = ["has died"]
         if not troubles:
             is_slow = self._waits.just_past(QUIET_WAIT_S)
             return [News(-1, Note("Waiting for the sweep's Ray to start."))] if is_slow else []

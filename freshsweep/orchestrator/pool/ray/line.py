@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import psutil
+
 from freshsweep.orchestrator.pool.ray.protocol import Close, Open
-from freshsweep.system import processes
+from freshsweep.system import processes, procfs
 from freshsweep.wire.channel import Channel
 
 WAIT_S = 0.1
 _DISPATCHER = "freshsweep.orchestrator.pool.ray.dispatcher"
+_DAEMONS = ("raylet", "gcs_server")
 
 
 class DispatcherLine:
@@ -38,6 +41,15 @@ class DispatcherLine:
         watched.poll(WAIT_S * 1000)
         self.channel.flush()
         return self.channel.drain()
+
+    def fallen_daemons(self) -> list[int]:
+        """Those of an embedded Ray that have died or been stopped. Ray would wait long for them."""
+        fallen = []
+        for pid in processes.descendants(self._keeper.pid):
+            if procfs.is_stopped(pid) or procfs.has_ended(pid):
+                with suppress(psutil.Error):
+                    fallen += [pid] * (psutil.Process(pid).name() in _DAEMONS)
+        return fallen
 
     def last_words(self) -> str:
         start = max(0, os.fstat(self._output).st_size - 4000)
