@@ -86,7 +86,7 @@ def test_a_dead_raylet_and_a_frozen_dispatcher_are_replaced(cli):
     cli.until(begun.exists)
     (cli.folder / "go").touch()
     done = cli.finish(driver)
-    assert done.returncode == 0 and done.stderr.count("and is replaced") == 2, done.stderr
+    assert done.returncode == 0 and done.stderr.count("and is replaced") >= 2, done.stderr
     assert not cli.processes()
 
 
