@@ -48,10 +48,11 @@ def seen(cli):
 
 
 def ask_ray(cli, expression):
-    code = f"import ray, json; ray.init(logging_level='ERROR'); print(json.dumps({expression}))"
-    done = cli.python("-c", code)
+    """Through a file, since Ray tells of a dead node on the stdout of whoever is connected."""
+    answer = f"pathlib.Path('answer').write_text(json.dumps({expression}))"
+    done = cli.python("-c", f"import json, pathlib, ray; ray.init(); {answer}")
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads((cli.folder / "answer").read_text())
 
 
 PENDING = "[a['State'] for a in ray._private.state.actors().values()].count('PENDING_CREATION')"
@@ -75,7 +76,8 @@ def test_trials_spread_nodes_join_and_a_lost_node_costs_only_its_attempts(cli, c
     assert len({record["worker"]["node"] for record in records}) == 2
     for record in records:
         assert record["worker"]["gpus"] == [record["user_attrs"]["place"][-1]]
-    assert ask_ray(cli, "ray.available_resources()['GPU']") == 3
+    # Ray counts the dead node's GPU until its health checks have failed.
+    cli.until(lambda: ask_ray(cli, "ray.available_resources().get('GPU')") == 3)
 
 
 def test_a_bad_gpu_is_set_aside_and_a_different_node_is_named(cli, cluster):
