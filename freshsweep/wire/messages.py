@@ -273,6 +273,8 @@ class Imported:
     """False if the import has spoilt the template for forking."""
     may_be_ahead: bool = True
     """Whether a spare may repeat the import while a trial runs."""
+    seconds: float | None = None
+    """None if the template has left the import to the workers."""
 
 
 @dataclass(frozen=True)

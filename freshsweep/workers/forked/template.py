@@ -53,7 +53,7 @@ def main(descriptor: int) -> None:
     warnings.filterwarnings("ignore", r".*use of fork\(\)", DeprecationWarning)
     services.install(plan)
     late = LateImports(news, is_on=plan.preloads)
-    watch, program = ImportWatch(), None
+    watch, program, started = ImportWatch(), None, time.monotonic()
     # A rank's import may read torchrun's variables, which it has only after the fork.
     if boot.imports and (plan.ranks is None or isinstance(plan.objective, Command)):
         try:
@@ -74,6 +74,7 @@ def main(descriptor: int) -> None:
         tuple(program.warnings) if program else (),
         is_shared=not found,
         may_be_ahead=not any(hazard.is_exclusive for hazard in found),
+        seconds=time.monotonic() - started if program else None,
     )
     channel.send(imported)
     if found:

@@ -15,7 +15,6 @@ from freshsweep.workers.supervisor.handles import WorkerHandle
 
 GRACE_S = 2.0
 """Between TERM and KILL, and for ranks to follow one that was pruned."""
-IMPORT_PATIENCE_S = 600.0
 _EXIT_PATIENCE_S = 600.0
 _HURRIED_EXIT_S = 10.0
 _SLOW_DRIVER_S = 1.0
@@ -24,7 +23,8 @@ _CONTEXT_ALLOWANCE = 3 << 29  # What CUDA itself may take in a process, beyond `
 
 
 class LocalAttempt:
-    def __init__(self, plan: Plan, task: Task, workers: list[WorkerHandle]) -> None:
+    def __init__(self, plan: Plan, task: Task, workers: list[WorkerHandle], start_s: float) -> None:
+        """`start_s` is how long the workers may take to begin before the trial's limit counts."""
         self.task = task
         self.workers = workers
         self.log = TrialFiles(plan.dir, task.key[0]).open_log(task.key[1])
@@ -41,7 +41,7 @@ class LocalAttempt:
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
         self._asked_at: float | None = None
-        self._deadline = self.assigned + IMPORT_PATIENCE_S + self._limit_s
+        self._deadline = self.assigned + start_s + self._limit_s
         self._signal_at = math.inf
         self._signum = signal.SIGTERM
 

@@ -167,6 +167,7 @@ class Supervisor:
                     raise _Finished(message)
                 case Imported():
                     self._workers.spares.can_import = message.may_be_ahead and not message.is_shared
+                    self._stalls.imported(message.seconds)
                     self._store.close()
                     self.mailbox.emit(message)
 
@@ -187,6 +188,7 @@ class Supervisor:
         messages, output = worker.channel.drain(), worker.read_output()
         for loaded in (message for message in messages if isinstance(message, Loaded)):
             self._workers.spares.loaded(loaded)
+            self._stalls.imported(loaded.seconds)
         if (place := self._place_of(worker)) is None:
             if not worker.trials:
                 worker.early_output = (worker.early_output + output)[-_MOST_EARLY_OUTPUT:]
@@ -229,7 +231,7 @@ class Supervisor:
         workers = self._workers.assign(task)
         if workers is None:
             return False
-        attempt = LocalAttempt(self._plan, task, workers)
+        attempt = LocalAttempt(self._plan, task, workers, self._stalls.start_s)
         self._attempts[task.key] = attempt
         port = _free_port() if self._plan.ranks else 0
         for rank, worker in enumerate(workers):

@@ -9,11 +9,14 @@ from freshsweep.model.units import format_seconds
 from freshsweep.system import processes, procfs
 from freshsweep.system.stopwatch import Stopwatch
 from freshsweep.wire.messages import QUIET_WAIT_S, Down, Note, Plan, Task
-from freshsweep.workers.supervisor.attempt import IMPORT_PATIENCE_S, LocalAttempt
+from freshsweep.workers.supervisor.attempt import LocalAttempt
 from freshsweep.workers.supervisor.handles import WorkerHandle
 from freshsweep.workers.supervisor.templates import Templates
 
 FROZEN_S = 15.0
+FIRST_IMPORT_S = 600.0
+START_S = 30.0
+_SLOWER_IMPORT = 3  # Several at once share a disk.
 _ROUND_S = 0.5
 
 
@@ -29,6 +32,19 @@ class Stalls:
         self._stopped: Stopwatch[int] = Stopwatch()
         self._unreported: Stopwatch[int] = Stopwatch()
         self._next_round = 0.0
+        self._import_s: float | None = None
+
+    def imported(self, seconds: float | None) -> None:
+        """By a template or a worker."""
+        if seconds is not None:
+            self._import_s = max(seconds, self._import_s or 0.0)
+
+    @property
+    def start_s(self) -> float:
+        """An import that has ended once tells how long a sound one takes."""
+        if self._import_s is None:
+            return FIRST_IMPORT_S
+        return START_S + _SLOWER_IMPORT * self._import_s
 
     def review(
         self,
@@ -44,7 +60,7 @@ class Stalls:
         for text in self._waits.just_past(QUIET_WAIT_S):
             self._say(Note(text))
         if self._timeout:
-            patience_s = IMPORT_PATIENCE_S + self._timeout
+            patience_s = FIRST_IMPORT_S + self._timeout
             if self._importing in self._waits.just_past(patience_s):
                 reason = f"The objective's import has not ended in {format_seconds(patience_s)}."
                 return Down(reason, for_good=True)

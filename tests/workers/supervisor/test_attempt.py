@@ -26,7 +26,7 @@ def begun(tmp_path, monkeypatch):
         signals = []
         template = SimpleNamespace(kill=lambda *order: signals.append(order))
         workers = [WorkerHandle(rank, template, None, None) for rank in range(count)]
-        attempt = LocalAttempt(plan(tmp_path, **keys), Task((0, 1), 0, b""), workers)
+        attempt = LocalAttempt(plan(tmp_path, **keys), Task((0, 1), 0, b""), workers, 0)
 
         def after(seconds):
             clock.now += seconds

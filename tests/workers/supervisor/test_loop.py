@@ -231,7 +231,7 @@ def test_a_frozen_template_is_given_up_and_a_trials_end_holds_without_it(tmp_pat
 
 def test_an_import_that_hangs_is_named_and_a_trial_timeout_ends_it(tmp_path, monkeypatch):
     monkeypatch.setattr(stalls, "QUIET_WAIT_S", 0.5)
-    monkeypatch.setattr(stalls, "IMPORT_PATIENCE_S", 0.5)
+    monkeypatch.setattr(stalls, "FIRST_IMPORT_S", 0.5)
     line = Line(tmp_path, "time.sleep(600)", trial_timeout=1)
     try:
         down = line.hear(Down)
@@ -239,3 +239,24 @@ def test_an_import_that_hangs_is_named_and_a_trial_timeout_ends_it(tmp_path, mon
         line.supervisor.close()
     assert "import has not ended" in down.reason and down.for_good
     assert "import.log" in line.notes()[0]
+
+
+HANGS_AFTER_THE_FIRST = """
+import threading
+threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+if os.path.exists("imported"):
+    time.sleep(600)
+open("imported", "w").close()
+"""
+
+
+def test_a_trial_timeout_ends_a_workers_import_that_hangs_where_the_first_did_not(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stalls, "START_S", 2)
+    line = Line(tmp_path, HANGS_AFTER_THE_FIRST, trial_timeout=1)
+    try:
+        result = line.hear(Ended, line.send(line.task("pass"))).result
+    finally:
+        line.supervisor.close()
+    assert result.outcome == "timeout"
