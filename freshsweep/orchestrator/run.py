@@ -73,8 +73,8 @@ class Run:
             )
         if config and self._header.config:
             before, default = self._header.config, None if name_is_chosen else name
-            trials = self.mirror.trials
-            identity.check_objective(before, _as_stored(config), trials, default, self.note)
+            trials, file = self.mirror.trials, backends.file_of(self._url or "")
+            identity.check_objective(before, _as_stored(config), trials, file, default, self.note)
 
     def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""

@@ -100,14 +100,9 @@ class RunCode:
 def _starts(plan: Plan) -> Iterator[Path]:
     objective = plan.objective
     if isinstance(objective, Shipped):
-        yield from map(Path, objective.files)
-    elif isinstance(objective, Command):
-        yield from (plan.root / word for word in objective.argv if word.endswith((".py", ".sh")))
-        yield from import_graph.named_in(" ".join(objective.argv), [plan.root])
-    elif (place := objective.rpartition(":")[0]).endswith(".py"):
-        yield Path(place)
-    else:
-        yield from import_graph.files_of(place, [plan.root])
+        return map(Path, objective.files)
+    program = objective.argv if isinstance(objective, Command) else objective
+    return import_graph.files_named_by(program, plan.root)
 
 
 def _neighbours(paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:

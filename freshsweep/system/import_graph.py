@@ -18,15 +18,26 @@ _FILE = re.compile(r"[\w./-]+\.(?:py|sh)\b")
 _MODULE_OPTION = re.compile(r"(?:^|\s)-m\s+([\w.]+)")
 
 
-def named_in(text: str, folders: Sequence[Path]) -> Iterator[Path]:
+def files_named_by(program: str | Sequence[str], root: Path) -> Iterator[Path]:
+    """Where an objective or a command could begin."""
+    if not isinstance(program, str):
+        yield from (root / word for word in program if word.endswith((".py", ".sh")))
+        yield from _named_in(" ".join(program), [root])
+    elif (place := program.rpartition(":")[0]).endswith(".py"):
+        yield root / place
+    else:
+        yield from _files_of(place, [root])
+
+
+def _named_in(text: str, folders: Sequence[Path]) -> Iterator[Path]:
     """The scripts and the `-m` modules of a command line, or of a shell script."""
     for name in _FILE.findall(text):
         yield from (folder / name for folder in folders)
     for module in _MODULE_OPTION.findall(text):
-        yield from files_of(f"{module}.__main__", folders)
+        yield from _files_of(f"{module}.__main__", folders)
 
 
-def files_of(module: str, folders: Sequence[Path]) -> Iterator[Path]:
+def _files_of(module: str, folders: Sequence[Path]) -> Iterator[Path]:
     """Wherever the module and its packages could be. An editable install may lie anywhere."""
     parts = module.split(".")
     with suppress(ImportError, ValueError):
@@ -71,19 +82,19 @@ def _along(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
 
 def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
     if file.suffix == ".sh":
-        yield from named_in(source.decode(errors="replace"), folders)
+        yield from _named_in(source.decode(errors="replace"), folders)
         return
     for node in _nodes(source):
         if isinstance(node, ast.Import):
-            yield from (found for alias in node.names for found in files_of(alias.name, folders))
+            yield from (found for alias in node.names for found in _files_of(alias.name, folders))
         elif isinstance(node, ast.ImportFrom):
             for module in (f"{node.module or ''}.{alias.name}" for alias in node.names):
                 if not node.level:
-                    yield from files_of(module, folders)
+                    yield from _files_of(module, folders)
                 elif node.level <= len(file.parents):
                     yield from _along(file.parents[node.level - 1], module.split("."))
         elif isinstance(node, ast.Constant) and _FILE.fullmatch(name := str(node.value)[:4096]):
-            yield from named_in(name, folders)  # As for `subprocess` or `runpy`.
+            yield from _named_in(name, folders)  # As for `subprocess` or `runpy`.
 
 
 def _nodes(source: bytes) -> Iterable[ast.AST]:

@@ -72,6 +72,27 @@ def test_a_project_may_be_copied_and_its_file_named_as_a_module(project, monkeyp
     assert run("cnn.py:objective", *storage) == run("cnn:objective", *storage) == []
 
 
+@pytest.mark.parametrize("target", ["cnn.py:objective", "cnn:objective", "sweep.yaml"])
+def test_two_projects_with_one_database_are_told_apart_by_their_files(project, monkeypatch, target):
+    shared = f"storage=sqlite:///{project.parent}/team.db"
+    other = shutil.copytree(project, project.with_name("other"))
+    (other / "cnn.py").write_text("def objective(trial): return 2")
+    run(target, shared)
+    monkeypatch.chdir(other)
+    with pytest.raises(ConfigError, match=f"in {project}, .* in {other}"):
+        run(target, shared)
+    shutil.rmtree(project)
+    assert run(target, shared) == []
+
+
+def test_a_copy_that_has_its_own_study_may_be_edited(project, monkeypatch):
+    run("cnn.py:objective")
+    monkeypatch.chdir(copy := shutil.copytree(project, project.with_name("copy")))
+    (copy / "cnn.py").write_text("def objective(trial): return 2")
+    (said,) = run("cnn.py:objective")
+    assert f"in {project}" in said and f"in {copy}" in said
+
+
 @pytest.mark.parametrize("other", [["storage=sqlite:///b.db"], ["name=b", "dir=sweeps/objective"]])
 def test_a_run_does_not_take_another_studys_folder(other):
     run("cnn.py:objective")
