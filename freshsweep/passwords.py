@@ -1,6 +1,7 @@
 """Hiding passwords: those that this process knows by their value, and others by their URL."""
 
 import json
+import operator
 import os
 import re
 from collections.abc import Iterable
@@ -96,13 +97,20 @@ def redact(text: str) -> str:
 
 
 def redact_within(value: Any) -> Any:
-    """Every string in plain lists and mappings, keys too."""
-    if type(value) is str:
-        return redact(value)
-    if type(value) is dict:
-        return {redact_within(key): redact_within(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(redact_within, value))
+    """Every string in lists, mappings and arrays. Only what holds a password becomes plain."""
+    if isinstance(value, str):
+        return value if (hidden := redact(value)) == value else hidden
+    if isinstance(value, dict):
+        pairs = list(value.items())
+        return value if (clean := redact_within(pairs)) is pairs else dict(clean)
+    if isinstance(value, list | tuple):
+        items = list(map(redact_within, value))
+        if all(map(operator.is_, items, value)):
+            return value
+        return items if isinstance(value, list) else tuple(items)
+    if type(value).__name__ == "ndarray" and value.dtype.kind in "UO":
+        plain = value.tolist()
+        return value if (clean := redact_within(plain)) is plain else clean
     return value
 
 

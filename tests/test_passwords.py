@@ -1,16 +1,22 @@
 import itertools
 import json
+import pickle
 import random
 import shlex
+import traceback
+from collections import OrderedDict, namedtuple
 
+import numpy as np
 import optuna
 import pytest
 import sqlalchemy
 
-from freshsweep import passwords
+from freshsweep import Refused, TrialError, passwords
 from freshsweep.config import Config
+from freshsweep.orchestrator.goal import Goal
 from freshsweep.passwords import RedactedStream, redact, redact_within
 from freshsweep.storage.backends import open_storage, shown
+from freshsweep.wire.messages import Failure, Result
 
 AWKWARD = ["p@ss word", "p@ss'word", 'sl/ash"ed', "a:b c:d", "100%41 x", "123/abc", "voilà\\über"]
 
@@ -76,6 +82,57 @@ def test_a_string_that_is_one_url_needs_no_knowledge():
 def test_hiding_keeps_the_shape_of_data():
     data = {"a": ["tcp://host:80", "me@x", ("db://me:pw@host", 1.5, None)]}
     assert redact_within(data) == {"a": ["tcp://host:80", "me@x", ("db://me:***@host", 1.5, None)]}
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda text: OrderedDict(key=text),
+        lambda text: namedtuple("Login", "key")(text),
+        lambda text: np.array([[text]]),
+        lambda text: [np.str_(text)],
+    ],
+)
+def test_any_container_that_can_be_stored_is_searched_and_a_clean_one_is_kept(holding):
+    passwords.know_url("postgresql://me:hunter2@db/x")
+    assert '"***"' in json.dumps(redact_within(holding("hunter2")))
+    assert redact_within(clean := holding("other")) is clean
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(ValueError("as hunter2"), ValueError), (OSError(2, "No such", "hunter2"), TrialError)],
+)
+def test_an_error_that_is_raised_again_in_the_caller_has_no_password(error, kind):
+    passwords.know_url("postgresql://me:hunter2@db/x")
+    goal, failure = Goal(catch=()), Failure("Error", str(error), pickled=pickle.dumps(error))
+    goal.finished(None, optuna.create_trial(value=0), Result("error", failure=failure))
+    assert type(goal.ending) is kind
+    assert "hunter2" not in "".join(traceback.format_exception(goal.ending))
+
+
+def test_a_bare_at_sign_in_a_password_is_not_taken_for_the_host(monkeypatch):
+    url = sqlalchemy.make_url(stored_in_a_variable("", monkeypatch, "mysql://me@x:We@24@db/y"))
+    assert (url.username, url.password, url.host) == ("me@x", "We@24", "db")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("status", ".", "storage=postgresql://me:open hunter2@db/x"),
+        ("postgresql://me:hunter2@db/x",),
+        ("run", "train.py:objective", "storage=postgresql://me:hunter2/x"),
+    ],
+)
+def test_bad_usage_does_not_repeat_a_password(cli, command):
+    cli.write("train.py", "def objective(trial): ...")
+    done = cli(*command)
+    assert done.returncode == 2 and done.stderr and "hunter2" not in done.stderr
+
+
+def test_a_failed_login_names_a_percent_sign_that_was_read_as_an_escape(postgres):
+    with pytest.raises(Refused, match="%25"):
+        open_storage(postgres.new_database().replace(postgres.password, "a%41b"), create=False)
 
 
 def test_output_is_hidden_however_it_is_cut_into_pieces():

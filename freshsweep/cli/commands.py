@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from freshsweep import passwords
-from freshsweep.cli.ending import OwnStatus, exit_status
+from freshsweep.cli.ending import DiscreetGroup, OwnStatus, exit_status
 from freshsweep.model.paths import SweepPaths
 
 if TYPE_CHECKING:
     from freshsweep.storage.lookup import StoredSweep
 
 app = typer.Typer(
+    cls=DiscreetGroup,
     help="Hyperparameter sweeps for PyTorch in which no trial is changed by the ones before it.",
     add_completion=False,
     no_args_is_help=True,
@@ -178,4 +179,6 @@ def replay(sweep: SweepPlace, number: Number) -> None:
 
 def main() -> None:
     passwords.known()  # The environment's secrets are hidden from here on.
+    for word in sys.argv[1:]:
+        passwords.know_url(word.removeprefix("storage="))
     sys.exit(exit_status(lambda: app(prog_name="freshsweep")))

@@ -5,8 +5,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from freshsweep.errors import FreshsweepError
 from freshsweep.passwords import redact
@@ -15,6 +17,18 @@ from freshsweep.views.terminal.standard_streams import GUARD
 
 class OwnStatus(typer.Exit):
     """From a command that does more than print. It holds whether or not anyone reads the output."""
+
+
+class DiscreetGroup(TyperGroup):
+    """An error of usage quotes the arguments, and one of those may be a storage."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = redact(message)
+            raise
 
 
 def exit_status(command: Callable[[], object]) -> int | str | None:

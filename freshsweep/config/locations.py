@@ -12,6 +12,8 @@ from freshsweep.passwords import know_url
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FILE_STORAGE = re.compile(r"(sqlite(?:\+\w+)?:///|journal:)(.*)", re.DOTALL)
+_LOGIN = re.compile(r"^([^:/]*://[^:/]*:)([^/?]*)(?=@)")
+_NO_HOST = re.compile(r"[^:/]*://[^:/@\[]*:(?!\d*([/?]|$)|\$\{)[^@]*")
 _STORAGE_FORMS = "write sqlite:///study.db, journal:study.log or postgresql://user@host/database"
 
 
@@ -72,6 +74,8 @@ def check_storage(value: object) -> str:
             raise Mistake(f"names no file, so the sweep could not resume; {_STORAGE_FORMS}")
     elif url.startswith("sqlite") or not re.match(r"[A-Za-z][\w+]*://", url):
         raise Mistake(f"is not a storage URL; {_STORAGE_FORMS}")
+    elif _NO_HOST.fullmatch(url):
+        raise Mistake("has a password and no host; write SCHEME://USER:PASSWORD@HOST/DATABASE")
     return url
 
 
@@ -89,6 +93,7 @@ def expand_storage(storage: str, base: Path) -> str:
         return value
 
     url = _VARIABLE.sub(value_of, storage).strip()
+    url = _LOGIN.sub(lambda login: login[1] + login[2].replace("@", "%40"), url)
     check_storage(url.replace("${", "$"))  # A variable's value is not searched for variables.
     return _located_storage(url, base)
 

@@ -5,6 +5,7 @@ import math
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import optuna
@@ -12,7 +13,7 @@ from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, TrialError
 from freshsweep.orchestrator.decide.retry import Streak
-from freshsweep.passwords import redact
+from freshsweep.passwords import redact, redact_within
 from freshsweep.storage.optuna_compat import was_stopped
 from freshsweep.wire.messages import Failure, Result
 
@@ -81,10 +82,10 @@ def _is_caught(failure: Failure, catch: tuple[type[BaseException], ...]) -> bool
 
 
 def _as_exception(failure: Failure, number: int) -> BaseException:
-    try:
+    with suppress(Exception):
         error = pickle.loads(failure.pickled or b"")
         error.add_note(redact(f"It was raised in trial {number}:\n{failure.traceback}"))
-    except Exception:
-        return TrialError(f"Trial {number} raised {failure}")
-    assert isinstance(error, BaseException)
-    return error
+        error.args = redact_within(error.args)
+        if isinstance(error, BaseException) and redact(str(error)) == str(error):
+            return error
+    return TrialError(f"Trial {number} raised {failure}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from freshsweep.errors import Refused
+from freshsweep.errors import Halted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.system import import_graph, kept_code, user_code
 from freshsweep.system.kept_code import KeptCode
@@ -24,7 +24,9 @@ class RunCode:
         self._kept = KeptCode(str(plan.code_copy), user_code.is_user_path)
         self._common: set[str] = set()  # What every trial counts as its code.
         self._looked_at: dict[str, tuple[int, int] | None] = {}
+        self._shell_scripts: set[str] = set()
         self._said: set[str] = set()
+        self._is_edited = False
         self._uncopied: dict[str, str | None] = {}
 
     def make_copy(self) -> None:
@@ -32,10 +34,13 @@ class RunCode:
             shutil.rmtree(stale, ignore_errors=True)
         sources = import_graph.reachable(_starts(self._plan), self._plan.root)
         self.digests = {path: user_code.digest(source) for path, source in sources.items()}
-        self._common = set(sources)
+        self._common = set(map(os.path.realpath, sources))
+        self._shell_scripts = {path for path in sources if import_graph.is_shell(Path(path))}
         try:
             for path, source in (dict(_neighbours(sources)) | sources).items():
                 self._kept.keep(path, source)
+            self._plan.code_copy.mkdir(parents=True, exist_ok=True)
+            (self._plan.code_copy / ".gitignore").write_text("*\n")  # `git stash -u` spares it.
             (site := self._plan.code_copy / kept_code.SITE).mkdir(parents=True)
             (site / "__pycache__").mkdir()  # Made later, it would make the copy seem younger.
             shutil.copyfile(kept_code.__file__, site / "sitecustomize.py")
@@ -52,6 +57,13 @@ class RunCode:
 
     def hash_for(self, files: Iterable[str]) -> str:
         """Of a trial that has loaded these. Only contents count, so the project may move."""
+        if not self._has_its_copy():
+            self.notice_edits()
+            if self._is_edited:
+                raise Halted(
+                    f"The run's copy of your code, {self._plan.code_copy}, has been deleted, and"
+                    " the code has changed. Resume to go on with the code as it is now."
+                )
         paths = self._common.union(files)
         found = [self._digest_of_copy(path) or self._digest_of_uncopied(path) for path in paths]
         shipped = self._plan.objective.code if isinstance(self._plan.objective, Shipped) else ""
@@ -61,7 +73,9 @@ class RunCode:
         touched = [path for path in self.digests.keys() - self._said if self._was_touched(path)]
         edited = [p for p, now in user_code.digests(touched).items() if now != self.digests[p]]
         self._said.update(edited)
-        if python := [path for path in edited if path.endswith(".py")]:
+        python = [path for path in edited if path not in self._shell_scripts]
+        self._is_edited |= bool(python)
+        if python and self._has_its_copy():
             self._note(
                 f"{user_code.names_of(python)} has changed. This run's trials keep the code that it"
                 " began with, and the edit takes effect on the next run."
@@ -70,6 +84,9 @@ class RunCode:
             self._note(
                 f"{user_code.names_of(others)} has changed, and later trials run it as it is."
             )
+
+    def _has_its_copy(self) -> bool:
+        return (self._plan.code_copy / kept_code.SITE / "sitecustomize.py").exists()
 
     def _was_touched(self, path: str) -> bool:
         before, self._looked_at[path] = self._looked_at.get(path, ()), None
@@ -107,9 +124,9 @@ def _starts(plan: Plan) -> Iterator[Path]:
 
 def _neighbours(paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     """What is imported by a computed name, as a config's `model: resnet` is, mostly lies beside."""
-    folders = dict.fromkeys(Path(path).parent for path in paths)
+    folders = dict.fromkeys(Path(way).parent for p in paths for way in (p, os.path.realpath(p)))
     files = (file for folder in folders for file in folder.glob("*.py"))
     for file in itertools.islice(files, MOST_NEIGHBOURS):
         with suppress(OSError):
             if file.is_file() and file.stat().st_size <= import_graph.MOST_BYTES:
-                yield os.path.realpath(file), file.read_bytes()
+                yield str(file), file.read_bytes()

@@ -1,6 +1,7 @@
 """Opening a storage by its URL, and telling what kind an open one is."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from freshsweep.passwords import know_url, url_without_password
 from freshsweep.storage import faults, journals, optuna_compat
 
 JOURNAL = "journal:"
+_ESCAPE_IN_PASSWORD = re.compile(r"[^:]*://[^:]*:[^@]*%(?!40)[0-9A-Fa-f]{2}[^@]*@")
 _POSTGRES_TIMEOUTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -55,6 +57,8 @@ def refusing(url: str) -> Iterator[None]:
         if isinstance(error, Refused) or not is_known:
             raise
         cause = faults.cause_of(error)
+        if "password" in cause and _ESCAPE_IN_PASSWORD.match(url):
+            cause += ". A % in a password starts an escape, also in a variable; write it as %25."
         raise Refused(f"The storage {shown(url)} cannot be opened: {cause}") from None
 
 

@@ -22,11 +22,25 @@ def files_named_by(program: str | Sequence[str], root: Path) -> Iterator[Path]:
     """Where an objective or a command could begin."""
     if not isinstance(program, str):
         yield from (root / word for word in program if word.endswith((".py", ".sh")))
+        yield from (root / word for word in program[:2] if _first_line(root / word)[:2] == b"#!")
         yield from _named_in(" ".join(program), [root])
     elif (place := program.rpartition(":")[0]).endswith(".py"):
         yield root / place
     else:
         yield from _files_of(place, [root])
+
+
+def is_shell(file: Path) -> bool:
+    """Or any other script that is not Python."""
+    return file.suffix != ".py" and b"python" not in _first_line(file).partition(b"#!")[2]
+
+
+def _first_line(file: Path) -> bytes:
+    with suppress(OSError, ValueError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.readline(256)
+    return b""
 
 
 def _named_in(text: str, folders: Sequence[Path]) -> Iterator[Path]:
@@ -49,15 +63,19 @@ def _files_of(module: str, folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def reachable(starts: Iterable[Path], root: Path) -> dict[str, bytes]:
-    """Each file's source, the nearest first."""
+    """Each file's source, under each name that leads to it, the nearest first."""
     sources: dict[str, bytes] = {}
+    read: dict[str, bytes] = {}
     folders, queue, size = [root], list(dict.fromkeys(starts)), 0
     seen = set(queue)
     for file in queue:
-        if not is_user_file(file) or (path := os.path.realpath(file)) in sources:
+        if not is_user_file(file):
+            continue
+        if (real := os.path.realpath(file)) in read:
+            sources[str(file)] = read[real]
             continue
         with suppress(OSError):
-            sources[path] = source = file.read_bytes()
+            sources[str(file)] = read[real] = source = file.read_bytes()
             if (home := _home_of(file)) not in folders:
                 folders.append(home)
             if (size := size + len(source)) <= MOST_BYTES:
@@ -81,7 +99,7 @@ def _along(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
 
 
 def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
-    if file.suffix == ".sh":
+    if is_shell(file):
         yield from _named_in(source.decode(errors="replace"), folders)
         return
     for node in _nodes(source):

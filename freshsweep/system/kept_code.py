@@ -12,7 +12,7 @@ import sys
 import tokenize
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any
@@ -34,27 +34,46 @@ def _read(path: str) -> bytes | None:
     return None
 
 
+def _names(path: str) -> list[str]:
+    """As it is written, and as it is found from inside its folder."""
+    folder, name = os.path.split(path)
+    written = [] if ".." in path.split("/") else [os.path.abspath(path)]
+    return [*written, os.path.join(os.path.realpath(folder), name)]
+
+
+def _write(place: str, data: bytes, mode: int) -> None:
+    os.makedirs(os.path.dirname(place), exist_ok=True)
+    draft = f"{place}.{os.urandom(8).hex()}"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+        file.write(data)
+    os.replace(draft, place)
+
+
 class KeptCode:
     def __init__(self, folder: str, is_users: Callable[[str], bool] = _is_no_library) -> None:
         self.folder = folder
         self._is_users = is_users
 
     def copy_of(self, path: str) -> str | None:
-        if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
+        if path.endswith(".pyc") or not self._is_users(os.path.abspath(path)):
             return None
-        return self._place(path) if os.path.exists(self._place(path)) else None
+        return place if os.path.isfile(place := self._place(path)) else None
+
+    def original(self, path: str) -> str:
+        """The file that this path led to when it was copied. A link may have changed since."""
+        targets = (_read(f"{self.folder}/links{name}") for name in _names(path))
+        return os.fsdecode(next(filter(None, targets), None) or os.path.realpath(path))
 
     def keep(self, path: str, source: bytes) -> None:
         """The copy is no more readable than its original."""
-        place, mode = self._place(path), os.stat(path).st_mode & 0o777
-        os.makedirs(os.path.dirname(place), exist_ok=True)
-        draft = f"{place}.{os.urandom(8).hex()}"
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-            file.write(source)
-        os.replace(draft, place)
+        real = self.original(path)
+        _write(self._place(path), source, os.stat(path).st_mode & 0o777)
+        for name in set(_names(path)) - {real}:
+            _write(f"{self.folder}/links{name}", os.fsencode(real), 0o666)
 
     def install(self) -> None:
         get_code, open_code, open_source = SourceFileLoader.get_code, io.open_code, tokenize.open
+        find_spec = FileFinder.find_spec
 
         def get_kept_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             if (copy := self._to_run(loader.path)) is None or (source := _read(copy)) is None:
@@ -66,6 +85,16 @@ class KeptCode:
                         return code
             return loader.source_to_code(source, loader.path)
 
+        def find_kept_spec(finder: FileFinder, name: str, target: Any = None) -> ModuleSpec | None:
+            """A module may have become a package, or the other way round."""
+            spec = find_spec(finder, name, target)
+            origin = spec and spec.origin
+            if not self._is_users(os.path.abspath(origin or f"{finder.path}/__init__.py")):
+                return spec
+            is_old = origin and (not self._is_new(origin) or self.copy_of(origin))
+            return spec if is_old else self._spec_in(finder.path, name) or spec
+
+        FileFinder.find_spec = find_kept_spec  # type: ignore[method-assign,assignment]
         SourceFileLoader.get_code = get_kept_code  # type: ignore[method-assign,assignment]
         io.open_code = lambda path: open_code(self._to_run(path) or path)
         # For `inspect.getsource`, by which TorchScript and Triton compile a function.
@@ -73,26 +102,40 @@ class KeptCode:
         sys.meta_path.append(self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
-        """A module that has been deleted or renamed."""
-        for folder in sys.path if path is None else path:
-            stem = os.path.abspath(os.path.join(str(folder), name.rpartition(".")[2]))
-            for file in (f"{stem}/__init__.py", f"{stem}.py"):
-                if self.copy_of(file):
-                    return spec_from_file_location(name, file)
-        return None
+        """What lay in a folder that has been deleted or renamed, or was that folder."""
+        folders = [os.path.abspath(str(one)) for one in (sys.path if path is None else path)]
+        folders = [folder for folder in folders if self._is_users(f"{folder}/__init__.py")]
+        if spec := next(filter(None, (self._spec_in(folder, name) for folder in folders)), None):
+            return spec
+        stems = (os.path.join(folder, name.rpartition(".")[2]) for folder in folders)
+        if not (portions := [stem for stem in stems if os.path.isdir(self._place(stem))]):
+            return None
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = portions
+        return spec
+
+    def _spec_in(self, folder: str, name: str) -> ModuleSpec | None:
+        stem = os.path.abspath(os.path.join(folder, name.rpartition(".")[2]))
+        files = filter(self.copy_of, (f"{stem}/__init__.py", f"{stem}.py"))
+        return next((spec_from_file_location(name, file) for file in files), None)
 
     def _place(self, path: str) -> str:
-        return f"{self.folder}/files{os.path.realpath(path)}"
+        return f"{self.folder}/files{self.original(path)}"
+
+    def _is_new(self, path: str) -> bool:
+        with suppress(OSError):
+            return os.stat(path).st_ctime_ns > os.stat(f"{self.folder}/{SITE}").st_ctime_ns
+        return True
 
     def _to_run(self, path: str) -> str | None:
         """A file that is newer than the copy and not in it is taken to be a trial's own work."""
         if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
             return None
-        LOADED.add(os.path.realpath(path))
-        if self.copy_of(path) is None and (source := _read(path)) is not None:
+        LOADED.add(self.original(path))
+        source = None if self.copy_of(path) else _read(path)
+        if source is not None and not self._is_new(path):
             with suppress(OSError):
-                if os.stat(path).st_ctime_ns <= os.stat(f"{self.folder}/{SITE}").st_ctime_ns:
-                    self.keep(path, source)
+                self.keep(path, source)
         return self.copy_of(path)
 
 

@@ -86,7 +86,7 @@ def digests(files: Iterable[str]) -> dict[str, str | None]:
 
 
 def names_of(files: Iterable[str]) -> str:
-    names = sorted(map(os.path.basename, files))
+    names = sorted(set(map(os.path.basename, files)))
     more = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
 

@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 from freshsweep.system import nvml
+from freshsweep.wire.folding import ECHO
 
 Exhausted = Literal["gpu", "host"]
 
 _GPU = re.compile(
     r"(?i:cuda)[^\n]{0,40}out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
-    r"|CU[A-Z]+_(STATUS_)?ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|\bOutOfMemoryError\b"
+    r"|CU[A-Z]+_(STATUS_)?ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
+    # As the type of an error, and not as a word in the message or the source of another.
+    r"|^[\w.]*OutOfMemoryError$|^(?!.*\bexcept\b).*\bOutOfMemoryError(: |\()",
+    re.MULTILINE,
 )
 _HOST = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc"
@@ -26,6 +30,12 @@ _VAGUE = re.compile(
     r"|CUFFT_INTERNAL_ERROR|unable to find an engine|valid cuDNN algorithm"
 )
 _NEARLY_FULL = 256 << 20
+_NEW_TRACEBACK = re.compile(
+    r"(?P<chained>(?:exception occurred|following exception):\n.*\n)?(?:^Exception ignored.*\n)?"
+    r"^.*Traceback \(most recent call last\):",
+    re.MULTILINE,
+)
+_FOLLOW_ON = re.compile(r"Exception ignored|ChildFailed|CalledProcess|ProcessExited")
 _WHILE_HANDLING = "During handling of the above exception, another exception occurred:"
 _RAISED_BY_THE_HANDLER = re.compile(r"[^\"]*File .*\n.*?\braise\b")
 
@@ -38,7 +48,19 @@ def exhausted_in(text: str) -> Exhausted | None:
 
 
 def exhausted_in_output(text: str) -> Exhausted | None:
-    """Going by a failed program's last words. Chained tracebacks count as in `exhausted_by`."""
+    """Going by a failed program's last error, or by what came before if that only follows on."""
+    end, follows_on = len(text), False
+    starts = [found.start() for found in _NEW_TRACEBACK.finditer(text) if not found["chained"]]
+    for start in reversed([0, *starts]):
+        error, end = text[start:end], start
+        follows_on |= bool(_FOLLOW_ON.search(error) or ECHO.search(error))
+        if (exhausted := _exhausted_in_chain(error)) or not follows_on:
+            return exhausted
+    return None
+
+
+def _exhausted_in_chain(text: str) -> Exhausted | None:
+    """Chained tracebacks count as in `exhausted_by`."""
     *earlier, last = text.split(_WHILE_HANDLING)
     while earlier and _RAISED_BY_THE_HANDLER.match(last) and not exhausted_in(last):
         last = earlier.pop()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from freshsweep.model.record import Measurements, Memory
 from freshsweep.wire.messages import Ended, Result
 
-_ECHO = re.compile(
+ECHO = re.compile(
     r"Connection (closed|reset) by peer|Broken pipe|remote process exit|ncclRemoteError"
     r"|Failed to recv, got 0 bytes"
 )
@@ -15,7 +15,7 @@ _ECHO = re.compile(
 
 def is_echo(result: Result) -> bool:
     """Whether the rank failed only because another one had gone."""
-    return result.failure is not None and bool(_ECHO.search(result.failure.message))
+    return result.failure is not None and bool(ECHO.search(result.failure.message))
 
 
 def _decisive(results: Mapping[int, Result]) -> int:

@@ -100,6 +100,76 @@ def test_a_scripts_edit_takes_effect_on_the_next_run_and_its_records_tell(projec
     assert first == second != third and first and third
 
 
+RESHAPED = """
+import subprocess
+
+def values():
+    import to_package, to_module, relinked, replaced_link
+    from renamed import inner
+    return [m.VALUE for m in (to_package, to_module, relinked, replaced_link, inner)]
+
+def objective(trial):
+    if trial.number == 0:
+        subprocess.run(open("edit").read(), shell=True, check=True)
+    trial.set_user_attr("seen", values())
+    return 0
+"""
+RESHAPE = """
+set -e
+mkdir to_package; echo VALUE = 2 > to_package/__init__.py; rm to_package.py
+rm -r to_module; echo VALUE = 2 > to_module.py
+ln -sf common/new.py relinked.py
+sed -i s/1/2/ replaced_link.py
+mv renamed elsewhere
+"""
+
+
+def test_so_it_is_when_modules_packages_and_links_change_their_shape(cli):
+    for name in ("to_package", "to_module/core", "common/a", "common/b", "renamed/inner"):
+        cli.write(f"{name}.py", "VALUE = 1\n")
+    cli.write("to_module/__init__.py", "from .core import VALUE\n")
+    cli.write("common/new.py", "VALUE = 2\n")
+    (cli.folder / "relinked.py").symlink_to("common/a.py")
+    (cli.folder / "replaced_link.py").symlink_to("common/b.py")
+    cli.write("edit", RESHAPE)
+    cli.write("train.py", RESHAPED)
+    said = cli.ok("run", "train.py:objective", "trials=2", "parallel=1").stderr
+    first, second = cli.records("sweeps/objective")
+    assert first["user_attrs"] == second["user_attrs"] == {"seen": [1] * 5}
+    assert first["code"] == second["code"] and "relinked.py" in said
+
+
+def test_so_it_is_for_a_script_without_a_suffix(cli):
+    script = f"#!{sys.executable}\nimport os\nprint('loss', 1)\nos.system('sed -i 3s/1/2/ train')\n"
+    cli.write("train", script).chmod(0o755)
+    cli.write("s.json", json.dumps({"command": ["./train"], "metric": r"loss (\d)"}))
+    said = cli.ok("run", "s.json", "trials=2", "parallel=1").stderr
+    assert [record["values"] for record in cli.records("sweeps/s")] == [[1], [1]]
+    assert "train has changed. This run's trials keep" in said
+
+
+CLEANING = """
+import glob, shutil
+
+def objective(trial):
+    shutil.rmtree(*glob.glob("sweeps/objective/.code-*") or ["none"], ignore_errors=True)
+    if trial.number == 1:
+        open("helper.py", "w").write("VALUE = 22")
+    import helper
+    return helper.VALUE
+"""
+
+
+def test_without_its_copy_a_run_goes_on_only_until_the_code_changes(cli):
+    cli.write("helper.py", "VALUE = 1")
+    cli.write("train.py", CLEANING)
+    done = cli("run", "train.py:objective", "trials=3", "parallel=1")
+    assert done.returncode == 1 and "has been deleted" in done.stderr
+    assert "trials keep the code" not in done.stderr
+    records = cli.records("sweeps/objective")
+    assert [(r["state"], r["values"]) for r in records] == [("COMPLETE", [1]), ("WAITING", None)]
+
+
 def test_the_files_that_code_could_load_are_found_without_running_it(cli):
     files = {
         "go.sh": "python -m tools.prepare && python 'train.py'",

@@ -40,6 +40,30 @@ def test_a_script_is_waited_for_as_python_would_up_to_its_timeout(cli):
     assert all((cli.folder / "sweeps/s/trials" / name).exists() for name in ("0/thread", "1/child"))
 
 
+DYING = """
+import atexit, os, signal, subprocess, threading
+import freshsweep
+
+def save():
+    threading.main_thread().join()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+freshsweep.report(1.0)
+match freshsweep.current_trial().number:
+    case 0: threading.Thread(target=save).start()
+    case 1: atexit.register(os._exit, 3)
+    case 2: subprocess.Popen(["sleep", "600"])
+"""
+
+
+def test_a_script_that_dies_as_it_exits_has_failed_and_what_it_leaves_is_named(cli):
+    cli.write("train.py", DYING)
+    cli.write("s.json", json.dumps({"command": ["python", "train.py"], "pruner": "none"}))
+    cli.ok("run", "s.json", "trials=3", "retries=0")
+    assert [r["outcome"] for r in cli.records("sweeps/s")] == ["crashed", "error", "complete"]
+    assert "cut off: sleep 600" in (cli.folder / "sweeps/s/trials/2/log.txt").read_text()
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -57,6 +57,13 @@ def test_so_is_another_command_refused():
         run("sweep.yaml", "command=[python, xgb.py]")
 
 
+@pytest.mark.parametrize("change", ["metric=acc=(.*)", "result=best"])
+def test_another_way_to_score_a_command_is_said(change):
+    run("sweep.yaml", "metric=loss=(.*)")
+    (said,) = run("sweep.yaml", "metric=loss=(.*)", change)
+    assert change.partition("=")[2] in said
+
+
 @pytest.mark.parametrize(("overrides", "value"), [(["name=objective"], 1.0), ([], None)])
 def test_under_a_chosen_name_or_after_only_failures_it_is_said(overrides, value):
     run("cnn.py:objective", value=value)

@@ -17,6 +17,11 @@ from freshsweep.trials.oom import exhausted_by, exhausted_in_output
         (MemoryError(), "host"),
         (OSError(12, "Cannot allocate memory"), "host"),
         (RuntimeError("CUDA error: device-side assert triggered"), None),
+        (type("OutOfMemoryError", (Exception,), {})(), "gpu"),
+        (RuntimeError("Caught in a worker.\ntorch.OutOfMemoryError: HIP has no room"), "gpu"),
+        (AttributeError("'OutOfMemoryError' object has no attribute 'message'"), None),
+        (TypeError("Object of type OutOfMemoryError is not JSON serializable"), None),
+        (NameError("name 'OutOfMemoryError' is not defined"), None),
         (ValueError("the memory bank is out of range"), None),
     ],
 )
@@ -47,8 +52,37 @@ def test_a_mistake_in_the_handler_of_an_oom_is_no_oom(tmp_path, handler, exhaust
         runpy.run_path(str(script))
     assert exhausted_by(raised.value) == exhausted
     if "None" not in handler:  # That leaves no trace in the output.
-        printed = "".join(traceback.format_exception(raised.value.with_traceback(own(raised))))
-        assert exhausted_in_output(printed) == exhausted
+        text = "".join(traceback.format_exception(raised.value.with_traceback(own(raised))))
+        assert exhausted_in_output(text) == exhausted
+
+
+def printed(error, source="main()"):
+    return f'Traceback (most recent call last):\n  File "t.py", line 1\n    {source}\n{error}\n'
+
+
+OOM = printed("torch.OutOfMemoryError: CUDA out of memory.")
+OTHER = printed("FileNotFoundError: val.csv")
+LAUNCHER = printed("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:")
+CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "exhausted"),
+    [
+        ("CUDA out of memory\n", "gpu"),
+        (OTHER + OOM + "wandb: Run summary\n", "gpu"),
+        (OOM + CAUSE + OTHER, "gpu"),
+        (OOM + "Exception ignored in: <function __del__>\n" + OTHER, "gpu"),
+        (OOM + printed("RuntimeError: Connection closed by peer"), "gpu"),
+        (OOM + OTHER + LAUNCHER, "gpu"),
+        ("CUDA out of memory, trying a smaller batch\n" + OTHER, None),
+        (OOM + "Trying a smaller batch\n" + OTHER, None),
+        (OTHER + LAUNCHER, None),
+        (printed("NameError: 'OutOfMemoryError'", "except OutOfMemoryError: pass"), None),
+    ],
+)
+def test_a_programs_last_error_decides_unless_it_only_follows_another(output, exhausted):
+    assert exhausted_in_output(output) == exhausted
 
 
 def own(raised):

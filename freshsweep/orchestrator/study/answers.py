@@ -78,7 +78,7 @@ class Responder:
                 is_behind = self._inherited_step is not None and self._step <= self._inherited_step
                 return not is_behind and bool(trial.should_prune())
             case calls.SetUserAttr(key, value):
-                trial.set_user_attr(key, redact_within(value))
+                trial.set_user_attr(*redact_within((key, value)))
             case calls.StopStudy():
                 trial.study.stop()
             case calls.UseStorage(method, args, kwargs):

@@ -26,9 +26,13 @@ def check_objective(
     old, new = _in_words(before), _in_words(now)
     if _spellings(before) & _spellings(now):
         if not _are_namesakes(before, now):
+            for key in ("metric", "result"):
+                if before[key] != now[key]:
+                    note(f"Earlier trials had {key}={before[key]}, and new ones have {now[key]}.")
             return
         old, new = f"{old} in {before['root']}", f"{new} in {now['root']}"
-        if database and database.is_relative_to(now["root"]):
+        is_beside = not Path(before["root"]).is_relative_to(now["root"])
+        if is_beside and database and database.is_relative_to(now["root"]):
             default_name = None  # The study was copied with its project, which was then edited.
     # What has only failed is being mended.
     if default_name and any(t.state in (TrialState.COMPLETE, TrialState.PRUNED) for t in trials):

@@ -8,7 +8,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
+
+import psutil
 
 from freshsweep.config import render_command
 from freshsweep.system.processes import descendants, signal_all, signal_name
@@ -62,7 +65,9 @@ class CommandRun:
                 return Result("error", failure=failure, in_import=True)
             pid = program.pid
         os.close(inlet)
-        return self._result(self._follow(pid, output, say))
+        status = self._follow(pid, output, say)
+        _name_survivors()
+        return self._result(status)
 
     def _fork(self, script: Script, inlet: int, run_script: RunScript) -> int:
         if (pid := os.fork()) == 0:
@@ -141,10 +146,10 @@ class CommandRun:
             return dataclasses.replace(own, failure=failure)
         if own and own.outcome != "complete":
             return own
-        if own is None and status < 0:
+        if status < 0:
             failure = Failure(signal_name(-status), "the command was killed by this signal", lines)
             return Result("crashed", failure=failure)
-        if own is None and status > 0:
+        if status > 0:
             exhausted = exhausted_in_output(text)
             failure = Failure("CommandFailed", f"it exited with status {status}", lines)
             return Result("oom" if exhausted else "error", failure=failure, exhausted=exhausted)
@@ -157,3 +162,11 @@ class CommandRun:
             return outcomes.invalid(f"no line of output matched {' and '.join(patterns)}", lines)
         message = "the command reported nothing; set `metric`, or call freshsweep.report()"
         return outcomes.invalid(message, lines)
+
+
+def _name_survivors() -> None:
+    """Python would leave them running. Here they end with the trial, which its log should say."""
+    for pid in descendants(os.getpid()):
+        with suppress(psutil.Error):
+            if line := " ".join(psutil.Process(pid).cmdline())[:200]:
+                os.write(2, os.fsencode(f"freshsweep: Still running, and cut off: {line}\n"))

@@ -177,7 +177,8 @@ class WorkerProcess:
             channel.send(result)
             exiting.exit_as_python_does()
             vars(sys.modules["__main__"]).clear()  # A script's globals are its local variables.
-            channel.send(_with_retained(result, meter))
+            with suppress(Exception):  # The exit status is the script's alone.
+                channel.send(_with_retained(result, meter))
             os._exit(0)
 
         here = self._enter(ForwardingStudy(self._plan), task)
