@@ -75,7 +75,7 @@ def check_storage(value: object) -> str:
     elif url.startswith("sqlite") or not re.match(r"[A-Za-z][\w+]*://", url):
         raise Mistake(f"is not a storage URL; {_STORAGE_FORMS}")
     elif _NO_HOST.fullmatch(url):
-        raise Mistake("has a password and no host; write SCHEME://USER:PASSWORD@HOST/DATABASE")
+        raise Mistake("has a password and no host; put @HOST after the password")
     return url
 
 

@@ -23,7 +23,7 @@ class RunCode:
         self._plan, self._note = plan, note
         self._kept = KeptCode(str(plan.code_copy), user_code.is_user_path)
         self._common: set[str] = set()  # What every trial counts as its code.
-        self._looked_at: dict[str, tuple[int, int] | None] = {}
+        self._looked_at: dict[str, tuple[int, ...] | None] = {}
         self._shell_scripts: set[str] = set()
         self._said: set[str] = set()
         self._is_edited = False
@@ -77,13 +77,11 @@ class RunCode:
         self._is_edited |= bool(python)
         if python and self._has_its_copy():
             self._note(
-                f"{user_code.names_of(python)} has changed. This run's trials keep the code that it"
-                " began with, and the edit takes effect on the next run."
+                f"{_changed(python)}. This run's trials keep the code that it began with, and the"
+                " edit takes effect on the next run."
             )
         if others := [path for path in edited if path not in python]:
-            self._note(
-                f"{user_code.names_of(others)} has changed, and later trials run it as it is."
-            )
+            self._note(f"{_changed(others)}. Later trials run a shell script as it is.")
 
     def _has_its_copy(self) -> bool:
         return (self._plan.code_copy / kept_code.SITE / "sitecustomize.py").exists()
@@ -91,7 +89,8 @@ class RunCode:
     def _was_touched(self, path: str) -> bool:
         before, self._looked_at[path] = self._looked_at.get(path, ()), None
         with suppress(OSError):
-            self._looked_at[path] = (status := os.stat(path)).st_ctime_ns, status.st_size
+            status = os.stat(path)
+            self._looked_at[path] = status.st_ino, status.st_ctime_ns, status.st_size
         return before != self._looked_at[path]
 
     def _digest_of_copy(self, path: str) -> str | None:
@@ -112,6 +111,11 @@ class RunCode:
                 " is then, and it has changed between trials."
             )
         return digest
+
+
+def _changed(paths: list[str]) -> str:
+    names = user_code.names_of(paths)
+    return f"{names} {'have' if ', ' in names else 'has'} changed"
 
 
 def _starts(plan: Plan) -> Iterator[Path]:
