@@ -61,8 +61,12 @@ class KeptCode:
 
     def original(self, path: str) -> str:
         """The file that this path led to when it was copied. A link may have changed since."""
-        targets = (_read(f"{self.folder}/links{name}") for name in _names(path))
-        return os.fsdecode(next(filter(None, targets), None) or os.path.realpath(path))
+        for name in _names(path):
+            if os.path.isfile(f"{self.folder}/files{name}"):
+                return name
+            if target := _read(f"{self.folder}/links{name}"):
+                return os.fsdecode(target)
+        return os.path.realpath(path)
 
     def keep(self, path: str, source: bytes) -> None:
         """The copy is no more readable than its original."""

@@ -104,9 +104,9 @@ RESHAPED = """
 import subprocess
 
 def values():
-    import to_package, to_module, relinked, replaced_link
+    import to_package, to_module, relinked, replaced_link, to_link
     from renamed import inner
-    return [m.VALUE for m in (to_package, to_module, relinked, replaced_link, inner)]
+    return [m.VALUE for m in (to_package, to_module, relinked, replaced_link, to_link, inner)]
 
 def objective(trial):
     if trial.number == 0:
@@ -120,12 +120,20 @@ mkdir to_package; echo VALUE = 2 > to_package/__init__.py; rm to_package.py
 rm -r to_module; echo VALUE = 2 > to_module.py
 ln -sf common/new.py relinked.py
 sed -i s/1/2/ replaced_link.py
+ln -sf common/new.py to_link.py
 mv renamed elsewhere
 """
 
 
 def test_so_it_is_when_modules_packages_and_links_change_their_shape(cli):
-    for name in ("to_package", "to_module/core", "common/a", "common/b", "renamed/inner"):
+    for name in (
+        "to_package",
+        "to_link",
+        "to_module/core",
+        "common/a",
+        "common/b",
+        "renamed/inner",
+    ):
         cli.write(f"{name}.py", "VALUE = 1\n")
     cli.write("to_module/__init__.py", "from .core import VALUE\n")
     cli.write("common/new.py", "VALUE = 2\n")
@@ -135,7 +143,7 @@ def test_so_it_is_when_modules_packages_and_links_change_their_shape(cli):
     cli.write("train.py", RESHAPED)
     said = cli.ok("run", "train.py:objective", "trials=2", "parallel=1").stderr
     first, second = cli.records("sweeps/objective")
-    assert first["user_attrs"] == second["user_attrs"] == {"seen": [1] * 5}
+    assert first["user_attrs"] == second["user_attrs"] == {"seen": [1] * 6}
     assert first["code"] == second["code"] and "relinked.py" in said
 
 
