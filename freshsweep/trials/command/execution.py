@@ -26,6 +26,7 @@ from freshsweep.wire.messages import QUIET_WAIT_S, Command, Failure, Note, Plan,
 _GRACE_S = 2.0
 _TAIL_BYTES = 8192
 _TAIL_LINES = 20
+_END_BY_THEMSELVES = ("resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
 _STILL_EXITING = (
     "has reached the end of its script, and waits for the script's threads, children or exit"
     " handlers, as Python does. trial_timeout limits that."
@@ -168,5 +169,6 @@ def _name_survivors() -> None:
     """Python would leave them running. Here they end with the trial, which its log should say."""
     for pid in descendants(os.getpid()):
         with suppress(psutil.Error):
-            if line := " ".join(psutil.Process(pid).cmdline())[:200]:
+            line = " ".join(psutil.Process(pid).cmdline())
+            if line and not any(helper in line for helper in _END_BY_THEMSELVES):
                 os.write(2, os.fsencode(f"freshsweep: Still running, and cut off: {line}\n"))
