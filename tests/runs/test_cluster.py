@@ -76,8 +76,7 @@ def test_trials_spread_nodes_join_and_a_lost_node_costs_only_its_attempts(cli, c
     assert len({record["worker"]["node"] for record in records}) == 2
     for record in records:
         assert record["worker"]["gpus"] == [record["user_attrs"]["place"][-1]]
-    # Ray counts the dead node's GPU until its health checks have failed.
-    cli.until(lambda: ask_ray(cli, "ray.available_resources().get('GPU')") == 3)
+    assert ask_ray(cli, "ray.available_resources()['GPU']") == 3
 
 
 def test_a_bad_gpu_is_set_aside_and_a_different_node_is_named(cli, cluster):
