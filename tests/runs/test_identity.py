@@ -92,6 +92,14 @@ def test_two_projects_with_one_database_are_told_apart_by_their_files(project, m
     assert run(target, shared) == []
 
 
+def test_a_file_in_a_package_may_be_named_as_a_module(project):
+    (project / "nets").mkdir()
+    (project / "nets/__init__.py").touch()
+    shutil.copy("cnn.py", "nets")
+    run("nets/cnn.py:objective")
+    assert run("nets.cnn:objective") == []
+
+
 def test_a_copy_that_has_its_own_study_may_be_edited(project, monkeypatch):
     run("cnn.py:objective")
     monkeypatch.chdir(copy := shutil.copytree(project, project.with_name("copy")))

@@ -54,6 +54,8 @@ def _spellings(config: Mapping[str, Any]) -> set[object]:
 
 def _are_namesakes(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
     """Many projects have a train.py. One that has moved is no longer in its old place."""
+    if before["root"] == now["root"]:
+        return False
     old, new = _program(before), _program(now)
     return bool(old and new and old != new)
 
