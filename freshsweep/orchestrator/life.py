@@ -206,6 +206,7 @@ class TrialLife:
             self._finish(trial, _lost(f"{died} {down.reason}"))
 
     def _finish(self, trial: ActiveTrial, result: Result) -> None:
+        self._code.check_copy()
         result = result.measuring(code=self._code.hash_for(result.files))
         if self._ledger.finish(trial, result):
             self._table.move(trial, Phase.FINISHED, result.summary)

@@ -26,7 +26,6 @@ class RunCode:
         self._looked_at: dict[str, tuple[int, ...] | None] = {}
         self._shell_scripts: set[str] = set()
         self._said: set[str] = set()
-        self._is_edited = False
         self._uncopied: dict[str, str | None] = {}
 
     def make_copy(self) -> None:
@@ -35,13 +34,12 @@ class RunCode:
         sources = import_graph.reachable(_starts(self._plan), self._plan.root)
         self.digests = {path: user_code.digest(source) for path, source in sources.items()}
         self._common = set(map(os.path.realpath, sources))
-        self._shell_scripts = {path for path in sources if import_graph.is_shell(Path(path))}
+        self._shell_scripts = {p for p, text in sources.items() if import_graph.is_shell(p, text)}
         try:
             for path, source in (dict(_neighbours(sources)) | sources).items():
                 self._kept.keep(path, source)
-            self._plan.code_copy.mkdir(parents=True, exist_ok=True)
-            (self._plan.code_copy / ".gitignore").write_text("*\n")  # `git stash -u` spares it.
             (site := self._plan.code_copy / kept_code.SITE).mkdir(parents=True)
+            (self._plan.code_copy / ".gitignore").write_text("*\n")  # `git stash -u` spares it.
             (site / "__pycache__").mkdir()  # Made later, it would make the copy seem younger.
             shutil.copyfile(kept_code.__file__, site / "sitecustomize.py")
         except OSError as error:
@@ -55,15 +53,19 @@ class RunCode:
         """By a template, and so for every trial."""
         self._common |= {path for path in files if self._digest_of_copy(path)}
 
+    def check_copy(self) -> None:
+        """Before a result is stored. Without the copy, its trial has run the files as they are."""
+        if self._has_its_copy():
+            return
+        self.notice_edits()
+        if (self._said & self.digests.keys()) - self._shell_scripts:
+            raise Halted(
+                f"The run's copy of your code, {self._plan.code_copy}, has been deleted, and the"
+                " code has changed. Resume to go on with the code as it is now."
+            )
+
     def hash_for(self, files: Iterable[str]) -> str:
         """Of a trial that has loaded these. Only contents count, so the project may move."""
-        if not self._has_its_copy():
-            self.notice_edits()
-            if self._is_edited:
-                raise Halted(
-                    f"The run's copy of your code, {self._plan.code_copy}, has been deleted, and"
-                    " the code has changed. Resume to go on with the code as it is now."
-                )
         paths = self._common.union(files)
         found = [self._digest_of_copy(path) or self._digest_of_uncopied(path) for path in paths]
         shipped = self._plan.objective.code if isinstance(self._plan.objective, Shipped) else ""
@@ -74,7 +76,6 @@ class RunCode:
         edited = [p for p, now in user_code.digests(touched).items() if now != self.digests[p]]
         self._said.update(edited)
         python = [path for path in edited if path not in self._shell_scripts]
-        self._is_edited |= bool(python)
         if python and self._has_its_copy():
             self._note(
                 f"{_changed(python)}. This run's trials keep the code that it began with, and the"

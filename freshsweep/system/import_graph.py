@@ -15,6 +15,7 @@ from freshsweep.system.user_code import is_user_file
 MOST_BYTES = 2 << 20
 """Of source to search, which takes about a second."""
 _FILE = re.compile(r"[\w./-]+\.(?:py|sh)\b")
+_PYTHON_SHEBANG = re.compile(rb"#!.*python")
 _MODULE_OPTION = re.compile(r"(?:^|\s)-m\s+([\w.]+)")
 
 
@@ -22,7 +23,7 @@ def files_named_by(program: str | Sequence[str], root: Path) -> Iterator[Path]:
     """Where an objective or a command could begin."""
     if not isinstance(program, str):
         yield from (root / word for word in program if word.endswith((".py", ".sh")))
-        yield from (root / word for word in program[:2] if _first_line(root / word)[:2] == b"#!")
+        yield from (root / word for word in program[:2] if _has_shebang(root / word))
         yield from _named_in(" ".join(program), [root])
     elif (place := program.rpartition(":")[0]).endswith(".py"):
         yield root / place
@@ -30,17 +31,17 @@ def files_named_by(program: str | Sequence[str], root: Path) -> Iterator[Path]:
         yield from _files_of(place, [root])
 
 
-def is_shell(file: Path) -> bool:
+def is_shell(path: str, source: bytes) -> bool:
     """Or any other script that is not Python."""
-    return file.suffix != ".py" and b"python" not in _first_line(file).partition(b"#!")[2]
+    return not (path.endswith(".py") or _PYTHON_SHEBANG.match(source))
 
 
-def _first_line(file: Path) -> bytes:
+def _has_shebang(file: Path) -> bool:
     with suppress(OSError, ValueError):
         if file.is_file():
             with file.open("rb") as opened:
-                return opened.readline(256)
-    return b""
+                return opened.read(2) == b"#!"
+    return False
 
 
 def _named_in(text: str, folders: Sequence[Path]) -> Iterator[Path]:
@@ -99,7 +100,7 @@ def _along(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
 
 
 def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
-    if is_shell(file):
+    if is_shell(file.name, source):
         yield from _named_in(source.decode(errors="replace"), folders)
         return
     for node in _nodes(source):

@@ -57,12 +57,12 @@ class KeptCode:
     def copy_of(self, path: str) -> str | None:
         if path.endswith(".pyc") or not self._is_users(os.path.abspath(path)):
             return None
-        return place if os.path.isfile(place := self._place(path)) else None
+        return place if os.path.isfile(place := self._place(self._original(path))) else None
 
-    def original(self, path: str) -> str:
+    def _original(self, path: str) -> str:
         """The file that this path led to when it was copied. A link may have changed since."""
         for name in _names(path):
-            if os.path.isfile(f"{self.folder}/files{name}"):
+            if os.path.isfile(self._place(name)):
                 return name
             if target := _read(f"{self.folder}/links{name}"):
                 return os.fsdecode(target)
@@ -70,8 +70,8 @@ class KeptCode:
 
     def keep(self, path: str, source: bytes) -> None:
         """The copy is no more readable than its original."""
-        real = self.original(path)
-        _write(self._place(path), source, os.stat(path).st_mode & 0o777)
+        real = self._original(path)
+        _write(self._place(real), source, os.stat(path).st_mode & 0o777)
         for name in set(_names(path)) - {real}:
             _write(f"{self.folder}/links{name}", os.fsencode(real), 0o666)
 
@@ -112,7 +112,8 @@ class KeptCode:
         if spec := next(filter(None, (self._spec_in(folder, name) for folder in folders)), None):
             return spec
         stems = (os.path.join(folder, name.rpartition(".")[2]) for folder in folders)
-        if not (portions := [stem for stem in stems if os.path.isdir(self._place(stem))]):
+        portions = [stem for stem in stems if os.path.isdir(self._place(self._original(stem)))]
+        if not portions:
             return None
         spec = ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = portions
@@ -123,8 +124,8 @@ class KeptCode:
         files = filter(self.copy_of, (f"{stem}/__init__.py", f"{stem}.py"))
         return next((spec_from_file_location(name, file) for file in files), None)
 
-    def _place(self, path: str) -> str:
-        return f"{self.folder}/files{self.original(path)}"
+    def _place(self, original: str) -> str:
+        return f"{self.folder}/files{original}"
 
     def _is_new(self, path: str) -> bool:
         with suppress(OSError):
@@ -135,8 +136,10 @@ class KeptCode:
         """A file that is newer than the copy and not in it is taken to be a trial's own work."""
         if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
             return None
-        LOADED.add(self.original(path))
-        source = None if self.copy_of(path) else _read(path)
+        LOADED.add(real := self._original(path))
+        if os.path.isfile(place := self._place(real)):
+            return place
+        source = _read(path)
         if source is not None and not self._is_new(path):
             with suppress(OSError):
                 self.keep(path, source)
