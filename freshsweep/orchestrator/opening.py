@@ -16,13 +16,14 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import resume
-from freshsweep.storage import backends, faults, journals, lookup, optuna_compat
+from freshsweep.storage import backends, journals, lookup, optuna_compat
 from freshsweep.storage.format import study_header
 from freshsweep.storage.held import holding
-from freshsweep.storage.locks import file_lock_for, lock_for
+from freshsweep.storage.locking.locks import file_lock_for, lock_for
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import storage_of, study_id
-from freshsweep.storage.patience import Patience
+from freshsweep.storage.outages import faults
+from freshsweep.storage.outages.patience import Patience
 
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0

@@ -21,7 +21,7 @@ from freshsweep.passwords import redact_within
 from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import KEY, Header, header_of, study_header
 from freshsweep.storage.held import HeldStudy
-from freshsweep.storage.locks import Lock
+from freshsweep.storage.locking.locks import Lock
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.system import user_code

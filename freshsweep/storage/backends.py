@@ -12,7 +12,8 @@ from optuna.storages import BaseStorage, RDBStorage
 
 from freshsweep.errors import Refused
 from freshsweep.passwords import know_url, url_without_password
-from freshsweep.storage import faults, journals, optuna_compat
+from freshsweep.storage import journals, optuna_compat
+from freshsweep.storage.outages import faults
 
 JOURNAL = "journal:"
 _ESCAPE_IN_PASSWORD = re.compile(r"[^:]*://[^:]*:[^@]*%(?!40)[0-9A-Fa-f]{2}[^@]*@")

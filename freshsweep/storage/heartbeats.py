@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from optuna.storages import RDBStorage
 
-from freshsweep.storage.patience import Patience
+from freshsweep.storage.outages.patience import Patience
 
 
 class Heartbeats:

@@ -16,12 +16,13 @@ from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, Refused
 from freshsweep.model.sweep import Holder
-from freshsweep.storage import backends, far_steps, faults, journals, optuna_compat
-from freshsweep.storage.advisory import AdvisoryLock
+from freshsweep.storage import backends, far_steps, journals, optuna_compat
 from freshsweep.storage.capacity import capacity_of
 from freshsweep.storage.format import header_of
-from freshsweep.storage.locks import Lock
-from freshsweep.storage.patience import Patience
+from freshsweep.storage.locking.advisory import AdvisoryLock
+from freshsweep.storage.locking.locks import Lock
+from freshsweep.storage.outages import faults
+from freshsweep.storage.outages.patience import Patience
 from freshsweep.storage.writers import PlainWriter
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Direction, Sweep, SweepFacts, SweepOutline, TrialSource
 from freshsweep.storage import backends, pointer
 from freshsweep.storage.format import Header, records, study_header
-from freshsweep.storage.locks import lock_for
+from freshsweep.storage.locking.locks import lock_for
 from freshsweep.storage.optuna_compat import check_optuna, storage_of
 from freshsweep.storage.trial_sources import source_of
 

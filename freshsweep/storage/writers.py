@@ -7,8 +7,9 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from freshsweep.storage import errands, optuna_compat
+from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.many_steps import set_steps
+from freshsweep.storage.outages import errands
 
 Change = tuple[FrozenTrial, FrozenTrial]
 """As stored, and as it is now. Either may lack the steps that are in both."""

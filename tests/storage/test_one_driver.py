@@ -20,8 +20,8 @@ from freshsweep import Refused
 from freshsweep.config import Config
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.storage import backends, held
-from freshsweep.storage.lease import LEASE_KEY
-from freshsweep.storage.locks import lock_for
+from freshsweep.storage.locking.lease import LEASE_KEY
+from freshsweep.storage.locking.locks import lock_for
 from tests.support.servers import PgBouncer
 
 

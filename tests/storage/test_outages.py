@@ -17,9 +17,10 @@ import freshsweep
 from freshsweep.config import Config
 from freshsweep.errors import Interrupted
 from freshsweep.orchestrator.opening import open_config
-from freshsweep.storage import backends, patience
-from freshsweep.storage.errands import Errand
-from freshsweep.storage.locks import lock_for
+from freshsweep.storage import backends
+from freshsweep.storage.locking.locks import lock_for
+from freshsweep.storage.outages import patience
+from freshsweep.storage.outages.errands import Errand
 from tests.support.servers import GrpcServer
 from tests.support.silent_proxy import SilentProxy
 from tests.support.waiting import until

@@ -13,7 +13,7 @@ import freshsweep
 from freshsweep.storage import backends
 from freshsweep.storage.format import KEY, Header
 from freshsweep.storage.held import HeldStudy
-from freshsweep.storage.locks import lock_for
+from freshsweep.storage.locking.locks import lock_for
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.storage.mirror import Mirror
 from freshsweep.views.export import to_json

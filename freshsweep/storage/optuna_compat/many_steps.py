@@ -5,7 +5,8 @@ from typing import Any
 
 from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage
 
-from freshsweep.storage import errands, optuna_compat
+from freshsweep.storage import optuna_compat
+from freshsweep.storage.outages import errands
 
 _REPORT = 7
 """The code of a journal's entry for a step."""

@@ -15,7 +15,8 @@ import sqlalchemy
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import OperationalError
 
-from freshsweep.storage import errands, liveness
+from freshsweep.storage.locking import liveness
+from freshsweep.storage.outages import errands
 
 _TAG = "freshsweep.tag"
 _SERVERS: dict[str, sqlalchemy.URL] = {}

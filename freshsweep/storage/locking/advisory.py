@@ -6,8 +6,9 @@ import sqlalchemy
 from sqlalchemy.exc import ProgrammingError, SQLAlchemyError
 
 from freshsweep.errors import Refused
-from freshsweep.storage import backends, errands, faults, ghosts
-from freshsweep.storage.local_locks import digest
+from freshsweep.storage import backends
+from freshsweep.storage.locking.local_locks import digest
+from freshsweep.storage.outages import errands, faults, ghosts
 
 _HOLDER = sqlalchemy.text(
     "SELECT coalesce(application_name, '') FROM pg_locks"

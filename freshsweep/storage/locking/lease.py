@@ -9,8 +9,10 @@ from typing import Any
 
 from optuna.storages import BaseStorage
 
-from freshsweep.storage import backends, errands, liveness, optuna_compat
-from freshsweep.storage.local_locks import ProcessLock
+from freshsweep.storage import backends, optuna_compat
+from freshsweep.storage.locking import liveness
+from freshsweep.storage.locking.local_locks import ProcessLock
+from freshsweep.storage.outages import errands
 
 LEASE_KEY = "freshsweep.lease"
 LEASE_S = 60.0

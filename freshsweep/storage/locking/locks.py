@@ -5,9 +5,9 @@ from typing import Protocol
 from optuna.storages import BaseStorage, InMemoryStorage
 
 from freshsweep.storage import backends, journals, optuna_compat
-from freshsweep.storage.advisory import AdvisoryLock
-from freshsweep.storage.lease import Lease
-from freshsweep.storage.local_locks import FileLock, ProcessLock
+from freshsweep.storage.locking.advisory import AdvisoryLock
+from freshsweep.storage.locking.lease import Lease
+from freshsweep.storage.locking.local_locks import FileLock, ProcessLock
 
 __all__ = ["FileLock", "Lock", "ProcessLock", "file_lock_for", "lock_for"]
 

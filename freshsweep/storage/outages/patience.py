@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from optuna.storages import BaseStorage, GrpcStorageProxy, InMemoryStorage
 from sqlalchemy import event
 
-from freshsweep.storage import backends, faults, ghosts, optuna_compat
-from freshsweep.storage.errands import Errand, current_errand
+from freshsweep.storage import backends, optuna_compat
+from freshsweep.storage.outages import faults, ghosts
+from freshsweep.storage.outages.errands import Errand, current_errand
 
 T = TypeVar("T")
 QUIET_S = 2.0

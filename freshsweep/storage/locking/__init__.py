@@ -1,0 +1,1 @@
+"""Keeping a second driver out of a study, on each kind of storage."""

@@ -1,0 +1,1 @@
+"""A database that is away or silent: telling so, waiting, and replacing its connections."""
