@@ -4,7 +4,7 @@ import json
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -53,12 +53,16 @@ def know(spellings: Spellings) -> None:
 
 def known() -> Spellings:
     """For another process to `know`. The environment's secrets are among them from now on."""
-    for name, value in os.environ.items():
+    know_variables(os.environ)
+    return _spellings
+
+
+def know_variables(variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
         if _SECRET_VARIABLE.fullmatch(name):
             _know(value)
         elif "://" in value:
             know_url(value)
-    return _spellings
 
 
 def _know(password: str, beside: str = "") -> None:

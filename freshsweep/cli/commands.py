@@ -170,11 +170,18 @@ def compare(
 
 
 @app.command()
-def replay(sweep: SweepPlace, number: Number) -> None:
+def replay(
+    sweep: SweepPlace,
+    number: Number,
+    variables: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[env.NAME=VALUE]...", help="Values of env, which are not stored."),
+    ] = None,
+) -> None:
     """Run a trial again with its seed, and say whether the value is the same."""
     from freshsweep.cli import running
 
-    raise OwnStatus(running.replay(sweep, number))
+    raise OwnStatus(running.replay(sweep, number, variables or []))
 
 
 def main() -> None:

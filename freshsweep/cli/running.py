@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, ParamSpec
 
 from freshsweep.config import Config, load_config, parse_value
+from freshsweep.config.variables import shown_argument
 from freshsweep.errors import Halted, Interrupted, Refused
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator import launch, solo
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.orchestrator.pool.interface import Pool
-from freshsweep.passwords import redact
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
 from freshsweep.views.export import to_json
@@ -45,7 +45,7 @@ def _say(text: str) -> None:
 
 @_stoppable
 def run(config: Config, arguments: list[str], pool: Pool) -> int:
-    command = shlex.join(["freshsweep", "run", *map(redact, arguments)])
+    command = shlex.join(["freshsweep", "run", *map(shown_argument, arguments)])
     stop: Halted | Interrupted | None = None
     with LiveDisplay() as display, open_config(config, display) as held:
         try:
@@ -119,12 +119,12 @@ def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
 
 
 @_stoppable
-def replay(place: str, number: str) -> int:
+def replay(place: str, number: str, overrides: list[str]) -> int:
     stored = find_sweep(place)
     before = digest.pick(stored.trials, stored.facts().directions, number)
     if not digest.is_finished(before):
         raise Refused(f"Trial {before.number} has not finished, so there is nothing to compare.")
-    after = solo.replay(stored, before.number, _Commentary())
+    after = solo.replay(stored, before.number, _Commentary(), overrides)
     same = (before.outcome, before.values) == (after.outcome, after.values)
     out = Printer.stdout()
     if same:

@@ -94,6 +94,10 @@ class Config(Settings):
         return self.dir or Path.cwd() / "sweeps" / self.name
 
     @property
+    def home(self) -> Path:
+        return self.root
+
+    @property
     def rank_count(self) -> int | None:
         return super().rank_count if self.command is None else self.ranks
 
@@ -121,9 +125,10 @@ class Config(Settings):
             raise Mistake(f"{shown(file)}: no such file", "objective")
         match self.command:
             case ["python" | "python3", script, *_] if script.endswith(".py"):
-                path = self.root / script
+                path = self.working_folder / script
                 if not has_placeholder(script) and not os.path.isfile(path):
-                    raise Mistake(f"{shown(str(path))}: no such file", "command")
+                    fix = self._from_cwd(script)
+                    raise Mistake(f"{shown(str(path))}: no such file{fix}", "command")
         builder = Builder(objectives=len(self.direction))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A deprecation is said once, when the sweep starts.
@@ -131,6 +136,12 @@ class Config(Settings):
                 under(partial(builder.build, SAMPLERS), self.sampler, "sampler")
             if self.pruner != _DEFAULT_PRUNER:
                 under(partial(builder.build, PRUNERS), self.pruner, "pruner")
+
+    def _from_cwd(self, script: str) -> str:
+        if not os.path.isfile(self.root / script):
+            return ""
+        path = os.path.relpath(self.root / script, self.working_folder)
+        return f"; a command's paths start from cwd, so write {shown(path)}"
 
     @field_validator("name", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from freshsweep.config import scalars
 from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.passwords import know_url
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FILE_STORAGE = re.compile(r"(sqlite(?:\+\w+)?:///|journal:)(.*)", re.DOTALL)
 _LOGIN = re.compile(r"^([^:/]*://[^:/]*:)([^/?]*)(?=@)")
 _NO_HOST = re.compile(r"[^:/]*://[^:/@\[]*:(?!\d*([/?]|$)|\$\{)[^@]*")
@@ -20,9 +20,11 @@ _STORAGE_FORMS = "write sqlite:///study.db, journal:study.log or postgresql://us
 def located(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     """The values, with the paths among them taken from `base`."""
     result = dict(values)
-    folder, objective, storage = (values.get(key) for key in ("dir", "objective", "storage"))
-    if isinstance(folder, Path) or (isinstance(folder, str) and folder.strip()):
-        result["dir"] = absolute(folder, base)
+    for key in ("dir", "cwd"):
+        folder = values.get(key)
+        if isinstance(folder, Path) or (isinstance(folder, str) and folder.strip()):
+            result[key] = absolute(folder, base)
+    objective, storage = values.get("objective"), values.get("storage")
     if isinstance(objective, str):
         file, _, function = objective.strip().rpartition(":")
         if file.endswith(".py"):
@@ -63,7 +65,7 @@ def check_objective(value: object) -> str:
 def check_storage(value: object) -> str:
     """Check the form of a storage. No message quotes it, since it may hold a password."""
     know_url(url := scalars.text(value).strip())
-    if "${" in _VARIABLE.sub("", url):
+    if "${" in VARIABLE.sub("", url):
         raise Mistake("write a variable as ${NAME}, with letters, digits and _ in the name")
     if url.startswith("${"):
         return url
@@ -92,7 +94,7 @@ def expand_storage(storage: str, base: Path) -> str:
             return value.replace("@", "%40")  # A bare @ would end the password.
         return value
 
-    url = _VARIABLE.sub(value_of, storage).strip()
+    url = VARIABLE.sub(value_of, storage).strip()
     url = _LOGIN.sub(lambda login: login[1] + login[2].replace("@", "%40"), url)
     check_storage(url.replace("${", "$"))  # A variable's value is not searched for variables.
     return _located_storage(url, base)

@@ -2,17 +2,19 @@
 
 import os
 from datetime import time, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator as Check
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from freshsweep.config import scalars
 from freshsweep.config.locations import check_folder, located
-from freshsweep.config.mistakes import Mistake, shown
-from freshsweep.config.scalars import one_of, optional, whole
+from freshsweep.config.mistakes import Mistake, refusing, shown
+from freshsweep.config.scalars import one_of, optional, under, whole
 from freshsweep.config.strict_model import Model
+from freshsweep.config.variables import OF_A_RANK, Variables, check_variables, expand_variables
 from freshsweep.model.units import parse_bytes, parse_seconds
 
 check_seed = whole(0, 2**32 - 1)
@@ -90,6 +92,8 @@ class Settings(Model):
     """The run keys. docs/config.md describes each."""
 
     dir: Annotated[Path | None, Check(check_folder)] = None
+    cwd: Annotated[Path | None, Check(check_folder)] = None
+    env: Annotated[Variables, Check(check_variables), Field(repr=False)] = {}
     seed: Annotated[int | None, Check(optional(check_seed))] = None
     trial_seed: Annotated[Literal["vary", "same"], Check(one_of("vary", "same"))] = "vary"
     isolation: Annotated[Literal["fresh", "audited"], Check(one_of("fresh", "audited"))] = "fresh"
@@ -115,6 +119,21 @@ class Settings(Model):
         """None unless a trial's processes get torchrun's variables."""
         return self.ranks or (self.gpus if self.gpus != "auto" and self.gpus > 1 else None)
 
+    @property
+    def home(self) -> Path:
+        """Where trials run unless `cwd` says otherwise."""
+        return Path.cwd()
+
+    @property
+    def working_folder(self) -> Path:
+        return self.cwd or self.home
+
+    def trial_variables(self) -> Variables:
+        """`env` as the trials get it. Never store or show it."""
+        expand = partial(expand_variables, folders=(self.working_folder, self.home, Path.cwd()))
+        variables: Variables = refusing(lambda: under(expand, self.env, "env"))
+        return variables
+
     @classmethod
     def _located(cls, values: dict[str, Any]) -> dict[str, Any]:
         return located(values, Path.cwd())
@@ -122,6 +141,8 @@ class Settings(Model):
     def _check_machine(self) -> None:
         if self.dir and os.path.exists(self.dir) and not os.path.isdir(self.dir):
             raise Mistake(f"{shown(str(self.dir))} is a file; name a folder", "dir")
+        if self.cwd and not os.path.isdir(self.cwd):
+            raise Mistake(f"{shown(str(self.cwd))}: no such folder", "cwd")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -135,6 +156,8 @@ class Settings(Model):
                 "remove one of the two",
                 "per_gpu",
             )
+        if self.rank_count and (name := next(filter(OF_A_RANK.fullmatch, self.env), None)):
+            raise Mistake("freshsweep sets this for each rank of a trial; remove it", "env", name)
         if self.trial_timeout == 0:
             raise Mistake(
                 "0 would end every trial at once; for no limit, remove it", "trial_timeout"

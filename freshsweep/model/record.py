@@ -21,8 +21,9 @@ FindingKind = Literal[
     "precision",
     "wrapping",
     "import",
+    "file",
 ]
-ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import"})
+ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import", "file"})
 SOME_LIBRARY = "a library"
 """A finding's `library` where it is not known which."""
 

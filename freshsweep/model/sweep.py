@@ -22,6 +22,20 @@ class Holder(Frozen):
         return f"pid {self.pid} on {self.host}"
 
 
+class AtOnce(NamedTuple):
+    """How many trials a run has going. The two differ where only the run will show."""
+
+    least: int
+    most: int | None
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return "as many at once as the cluster has room for"
+        if self.least == self.most:
+            return f"{self.most:,} at once"
+        return f"{self.least:,} to {self.most:,} at once"
+
+
 class TrialOutline(NamedTuple):
     """The fields of a record that are added up over a sweep."""
 
@@ -74,6 +88,8 @@ class Sweep(SweepFacts):
 
     records: list[TrialRecord]
     """By number."""
+    at_once: AtOnce | None = None
+    """Only as a run begins."""
 
     def in_full(self, trial: Brief) -> TrialRecord:
         return next(record for record in self.records if record.number == trial.number)

@@ -81,6 +81,8 @@ class Driver:
             case News(sender, Arrived() as arrived):
                 self._supervisors.arrived(sender, arrived)
             case News(sender, Down() as down):
+                if down.for_good:
+                    down = Down(self._life.misplaced.explained(down.reason), for_good=True)
                 if lost := self._supervisors.lost(sender, down):
                     self._life.supervisor_lost(lost, down)
             case News(sender, event) if sender in self._supervisors.by_id:

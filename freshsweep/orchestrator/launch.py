@@ -1,5 +1,6 @@
 """What a run is to do, from a config or from a study and a function; and carrying it out."""
 
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -17,6 +18,7 @@ from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_study
+from freshsweep.orchestrator.pool.capacity import at_once
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.run import Run
@@ -33,6 +35,7 @@ from freshsweep.trials.function.shipping import ship
 from freshsweep.wire.messages import Command, Plan, Shipped
 
 DEFAULT_TRIALS = 100
+_BRUTE_FORCE = "BruteForceSampler learns the space as trials run, so they run one at a time."
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,21 @@ class Work:
     checking: bool = False
     parts: int = 1
 
+    @property
+    def source(self) -> Path | None:
+        return self.settings.source if isinstance(self.settings, Config) else None
+
 
 def carry_out(work: Work, run: Run, pool: Pool) -> None:
     """The pool starts only if there is a trial to run, and is closed either way."""
     try:
         with closing(pool):
-            run.begin(work.goal.trials, work.config, work.resume_command)
-            plan = _plan(work, run)
+            run.source = work.source
+            plan, trials = _plan(work, run), work.goal.trials
+            width = at_once(plan.settings, plan.ranks, trials, is_cluster=pool.is_cluster)
+            run.begin(trials, work.config, work.resume_command, width)
+            if plan.settings.parallel != work.settings.parallel:
+                run.note(_BRUTE_FORCE)
             proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
             if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
                 with closing(RunCode(plan, run.note)) as code, closing(pool):
@@ -73,14 +84,16 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
 def _plan(work: Work, run: Run) -> Plan:
     settings = work.settings
     if isinstance(run.study.sampler, BruteForceSampler) and not work.space:
-        if settings.parallel != 1:
-            run.note("BruteForceSampler learns the space as trials run, so they run one at a time.")
         settings = settings.model_copy(update={"parallel": 1})
     run_keys = {name: getattr(settings, name) for name in Settings.model_fields}
+    run_keys["env"] = {}  # Its values travel in the pool's environment alone.
+    python_path = settings.trial_variables().get("PYTHONPATH") or ""
     return Plan(
         objective=work.objective,
         settings=Settings.model_construct(**run_keys),  # Workers never see the storage's URL.
-        root=work.root,
+        root=settings.cwd or work.root,
+        home=work.root if settings.cwd else None,
+        python_path=tuple(Path(entry) for entry in python_path.split(os.pathsep) if entry),
         dir=run.folder,
         seed=run.seed,
         study_name=run.study.study_name,

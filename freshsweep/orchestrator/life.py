@@ -1,7 +1,8 @@
 """An admitted trial's attempts: how one starts, and what its end leads to."""
 
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from freshsweep.errors import FreshsweepError, Refused
 from freshsweep.model.record import Worker
@@ -9,6 +10,8 @@ from freshsweep.orchestrator.decide import retry
 from freshsweep.orchestrator.decide.bad_gpus import STRIKES, SecondOpinions, is_set_aside
 from freshsweep.orchestrator.decide.hints import Usage
 from freshsweep.orchestrator.decide.packing import Packer
+from freshsweep.orchestrator.folder.misplaced import Misplaced
+from freshsweep.orchestrator.folder.rewrites import Rewrites
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.run import Run
@@ -35,11 +38,13 @@ class TrialLife:
         supervisors: Collection[SupervisorState],
         code: RunCode,
     ) -> None:
+        self.misplaced = Misplaced(plan, run.source, is_optimize=goal.catch is not None)
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
         self._run, self._plan, self._goal, self._code = run, plan, goal, code
         self._pool, self._table, self._supervisors = pool, table, supervisors
         self._ledger = Ledger(run.study, run.mirror, plan.settings.ignore)
+        self._rewrites = Rewrites(plan)
         self._opinions = SecondOpinions()
         self._ranks_a_part = plan.ranks or 1
         self._objective_has_started = False
@@ -111,9 +116,16 @@ class TrialLife:
         else:
             ends = [p.end for p in trial.parts if isinstance(p.end, Ended)]
             ended, cause = fold_parts(ends)
+            if found := self._rewrites.attempt_ended(trial.number, ended.writes, self._running()):
+                findings = [*ended.result.measured.findings, *found]
+                ended = replace(ended, result=ended.result.measuring(findings=findings))
             self._conclude(trial, ended, trial.parts[cause])
 
+    def _running(self) -> set[int]:
+        return {trial.number for trial in self._table if not all(p.end for p in trial.parts)}
+
     def save(self) -> None:
+        self._rewrites.look(self._running())
         self._run.mirror.flush()
         self._run.mirror.look_outside()
         for trial in self._table:
@@ -154,7 +166,8 @@ class TrialLife:
         if result.in_import and not self._objective_has_started:
             self._ledger.attempt_ended(trial, "interrupted")
             self._table.move(trial, Phase.QUEUED, "the objective cannot be started")
-            self._goal.end_with(Refused(f"The objective cannot be started. {result.failure}"))
+            reason = self.misplaced.explained(f"The objective cannot be started. {result.failure}")
+            self._goal.end_with(Refused(reason))
             return
         self._objective_has_started = True
         self._learn(trial, ended, part)
@@ -217,7 +230,10 @@ class TrialLife:
     def _announce(self, trial: ActiveTrial, result: Result) -> None:
         stored = self._ledger.stored(trial)
         self._run.observer.finished(record_of(stored))
-        self._goal.finished(self._run.study, stored, result)
+        if result.outcome == "error" and (hint := self.misplaced.hint(str(result.failure))):
+            self._run.note(hint)
+        with self._rewrites.callbacks() if self._goal.callbacks else nullcontext():
+            self._goal.finished(self._run.study, stored, result)
         self._run.mirror.flush()  # What the callbacks wrote.
 
 

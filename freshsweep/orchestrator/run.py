@@ -5,15 +5,17 @@ import secrets
 import time
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import optuna
 
 from freshsweep.config import Config
+from freshsweep.config.variables import without_values
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
-from freshsweep.model.sweep import Observer, Sweep
+from freshsweep.model.sweep import AtOnce, Observer, Sweep
 from freshsweep.orchestrator.driver_log import DriverLog
 from freshsweep.orchestrator.inbox import Inbox
 from freshsweep.orchestrator.study import identity, resume
@@ -29,7 +31,7 @@ from freshsweep.system import user_code
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0
 _SAME_EVENT_S = 5.0
-_PLACES = ("root", "source", "dir", "objective", "name")
+_PLACES = ("root", "source", "dir", "cwd", "objective", "name")
 
 
 class Run:
@@ -54,6 +56,8 @@ class Run:
         self.seed = self._header.seed if seed is None else seed
         self.space_check = resume.SpaceCheck(self.mirror.trials, self.note)
         self.has_begun = False
+        self.source: Path | None = None
+        """The config file."""
         self._warnings: set[str] = set()
 
     @property
@@ -76,7 +80,13 @@ class Run:
             trials, file = self.mirror.trials, backends.file_of(self._url or "")
             identity.check_objective(before, _as_stored(config), trials, file, default, self.note)
 
-    def begin(self, trials: float, config: Config | None, resume_command: str | None) -> None:
+    def begin(
+        self,
+        trials: float,
+        config: Config | None,
+        resume_command: str | None,
+        at_once: AtOnce | None = None,
+    ) -> None:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
         name, driver = self.study.study_name, self.mirror.held.driver
         study_id = self._header.id or uuid.uuid4().hex
@@ -96,7 +106,7 @@ class Run:
         )
         resume.take_up_unfinished(self.mirror, self.note)
         self.mirror.flush()
-        self.observer.begin(self.sweep(alive=True))
+        self.observer.begin(replace(self.sweep(alive=True), at_once=at_once))
 
     def note(self, text: str) -> None:
         self.log.write(text)
@@ -144,5 +154,5 @@ class Run:
 
 def _as_stored(config: Config) -> dict[str, Any]:
     """A path stays whole even if a password is a part of it: `replay` needs it."""
-    keys = config.model_dump(mode="json", exclude={"storage"})
+    keys = config.model_dump(mode="json", exclude={"storage"}) | {"env": without_values(config.env)}
     return {key: value if key in _PLACES else redact_within(value) for key, value in keys.items()}

@@ -31,7 +31,7 @@ class RunCode:
     def make_copy(self) -> None:
         for stale in self._plan.dir.glob(SweepPaths(Path()).code_copy("*").name):
             shutil.rmtree(stale, ignore_errors=True)
-        sources = import_graph.reachable(_starts(self._plan), self._plan.root)
+        sources = import_graph.reachable(_starts(self._plan), *self._plan.code_folders)
         self.digests = {path: user_code.digest(source) for path, source in sources.items()}
         self._common = set(map(os.path.realpath, sources))
         self._shell_scripts = {p for p, text in sources.items() if import_graph.is_shell(p, text)}
@@ -101,8 +101,9 @@ class RunCode:
 
     def _digest_of_uncopied(self, path: str) -> str | None:
         """What libraries generate elsewhere, or a trial in its own folder, is not counted."""
-        root, trials = self._plan.root.resolve(), SweepPaths(self._plan.dir.resolve()).trials
-        if not Path(path).is_relative_to(root) or Path(path).is_relative_to(trials):
+        file, trials = Path(path), SweepPaths(self._plan.dir.resolve()).trials
+        is_own = any(file.is_relative_to(folder.resolve()) for folder in self._plan.code_folders)
+        if not is_own or file.is_relative_to(trials):
             return None
         digest = user_code.digests([path])[path]
         if self._uncopied.setdefault(path, digest) != digest and path not in self._said:
@@ -124,7 +125,7 @@ def _starts(plan: Plan) -> Iterator[Path]:
     if isinstance(objective, Shipped):
         return map(Path, objective.files)
     program = objective.argv if isinstance(objective, Command) else objective
-    return import_graph.files_named_by(program, plan.root)
+    return import_graph.files_named_by(program, *plan.code_folders)
 
 
 def _neighbours(paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:

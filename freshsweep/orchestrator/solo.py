@@ -17,6 +17,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.config import Config, Parameter
+from freshsweep.config.reading.restoring import restore_config
 from freshsweep.errors import Refused
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.seeds import derive_seed
@@ -104,7 +105,9 @@ def _as_choice(space: Mapping[str, Parameter], name: str, value: Any) -> Any:
     return str(value)
 
 
-def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
+def replay(
+    sweep: StoredSweep, number: int, observer: Observer, overrides: Sequence[str] = ()
+) -> TrialRecord:
     """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
     header, trials = sweep.header, sweep.study.get_trials(deepcopy=False)
     original = trials[number]
@@ -115,7 +118,8 @@ def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
             "This sweep's objective is not a top-level function in a file, so only the program"
             " that called freshsweep.optimize can run it."
         )
-    config = Config.restore(header.config).model_copy(update={"seed": entry.sweep_seed})
+    config = restore_config(header.config, overrides, observer.note)
+    config = config.model_copy(update={"seed": entry.sweep_seed})
     study = _study(config)
     for key, value in sweep.study.user_attrs.items():
         study.set_user_attr(key, value)
@@ -153,5 +157,5 @@ def _run(
         tempfile.TemporaryDirectory(prefix="freshsweep-") as folder,
         open_study(study, Path(folder), observer, config.seed or 0) as run,
     ):
-        carry_out(work, run, LocalPool())
+        carry_out(work, run, LocalPool(settings))
     return [record.model_copy(update={"log": None}) for record in records(study)]

@@ -19,16 +19,16 @@ _PYTHON_SHEBANG = re.compile(rb"#!.*python")
 _MODULE_OPTION = re.compile(r"(?:^|\s)-m\s+([\w.]+)")
 
 
-def files_named_by(program: str | Sequence[str], root: Path) -> Iterator[Path]:
-    """Where an objective or a command could begin."""
+def files_named_by(program: str | Sequence[str], root: Path, *others: Path) -> Iterator[Path]:
+    """Where an objective or a command could begin. A module may be in the other folders too."""
     if not isinstance(program, str):
         yield from (root / word for word in program if word.endswith((".py", ".sh")))
         yield from (root / word for word in program[:2] if _has_shebang(root / word))
-        yield from _named_in(" ".join(program), [root])
+        yield from _named_in(" ".join(program), [root, *others])
     elif (place := program.rpartition(":")[0]).endswith(".py"):
         yield root / place
     else:
-        yield from _files_of(place, [root])
+        yield from _files_of(place, [root, *others])
 
 
 def is_shell(path: str, source: bytes) -> bool:
@@ -63,11 +63,11 @@ def _files_of(module: str, folders: Sequence[Path]) -> Iterator[Path]:
         yield from _along(folder, parts)
 
 
-def reachable(starts: Iterable[Path], root: Path) -> dict[str, bytes]:
+def reachable(starts: Iterable[Path], *roots: Path) -> dict[str, bytes]:
     """Each file's source, under each name that leads to it, the nearest first."""
     sources: dict[str, bytes] = {}
     read: dict[str, bytes] = {}
-    folders, queue, size = [root], list(dict.fromkeys(starts)), 0
+    folders, queue, size = list(roots), list(dict.fromkeys(starts)), 0
     seen = set(queue)
     for file in queue:
         if not is_user_file(file):

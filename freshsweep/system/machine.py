@@ -1,5 +1,6 @@
 """What this process may use of its own machine."""
 
+import functools
 import math
 import os
 import resource
@@ -7,11 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from freshsweep.errors import Refused
 from freshsweep.system import nvml, procfs
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _FEWEST_OPEN_FILES = 128
+_COUNTED_IN_PAGES = ("ext4", "xfs", "btrfs", "f2fs", "overlay", "nfs", "nfs4")
 
 
 def usable_cpus() -> int:
@@ -37,6 +41,20 @@ def _cgroup_quotas() -> list[int]:
                 quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
                 quotas += [math.floor(quota / period)] * (quota > 0)
     return quotas
+
+
+def mount_of(path: Path) -> tuple[str, str]:
+    """The type of its file system, and the options that it is mounted with."""
+    mounts = reversed(psutil.disk_partitions(all=True))
+    above = [mount for mount in mounts if path.is_relative_to(mount.mountpoint)]
+    nearest = max(above, key=lambda mount: len(mount.mountpoint), default=None)
+    return (nearest.fstype, nearest.opts) if nearest else ("", "")
+
+
+@functools.cache
+def write_counter(folder: Path) -> procfs.WriteCounter:
+    """The most exact one that sees a write to this folder."""
+    return "write_bytes" if mount_of(folder.resolve())[0] in _COUNTED_IN_PAGES else "wchar"
 
 
 def check_open_files() -> None:

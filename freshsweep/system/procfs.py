@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -14,6 +14,9 @@ _FIGURE = re.compile(rb"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
 _SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
 _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 _OOM_KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
+
+WriteCounter = Literal["write_bytes", "wchar"]
+"""The first counts pages bound for a disk; the second, all that is written, also to pipes."""
 
 
 class MappedRegion(NamedTuple):
@@ -67,6 +70,12 @@ def _shares(pid: int) -> tuple[int, int]:
     found = _SHARES.findall(_read(f"{pid}/smaps_rollup") or _read(f"{pid}/smaps"))
     proportional = sum(int(size) for kind, size in found if kind == b"Pss")
     return (sum(int(size) for _, size in found) - proportional) << 10, proportional << 10
+
+
+def bytes_written(pid: int, counter: WriteCounter) -> int:
+    """Since its fork, with the children that it has reaped."""
+    figures = {name.decode(): figure for name, figure, _ in _FIGURE.findall(_read(f"{pid}/io"))}
+    return int(figures.get(counter, 0))
 
 
 def kernel_oom_kills() -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import optuna
 
 ADDRESS_VARIABLE = "FRESHSWEEP_TRIAL_SOCKET"
+TRIAL_VARIABLES = ("FRESHSWEEP_TRIAL", "FRESHSWEEP_TRIAL_DIR")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Context:
     """Takes a report, and says whether to prune."""
     copies: dict[object, Any] = field(default_factory=dict)
     """What each cached function has given this trial."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(zip(TRIAL_VARIABLES, (str(self.trial.number), str(self.dir)), strict=True))
 
 
 _current: Context | None = None
@@ -87,6 +92,19 @@ def attempt() -> int:
     return _require("attempt").attempt
 
 
+def refuse_mapping(value: object, call: str) -> None:
+    """Other tuners take a dict of metrics. `call` has a place for one of its keys."""
+    if isinstance(value, Mapping):
+        names = list(map(str, value))
+        likeliest = max(names, key=lambda name: ("val" in name, "loss" in name), default="loss")
+        raise TypeError(
+            f"report takes the number that the sweep optimizes, not a dict of metrics"
+            f" ({', '.join(names[:8]) or 'empty'}). Choose one, as in {call.format(likeliest)}, or"
+            " give freshsweep.report a list with one for each direction. To keep the others, use"
+            " freshsweep.current_trial().set_user_attr(name, value)."
+        )
+
+
 def report(value: float | Sequence[float], step: int | None = None) -> None:
     """Report a score, and raise `optuna.TrialPruned` if the pruner says so.
 
@@ -95,6 +113,7 @@ def report(value: float | Sequence[float], step: int | None = None) -> None:
     """
     if (context := _find()) is None:
         return
+    refuse_mapping(value, "freshsweep.report(metrics[{!r}])")
     values = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     if context.score(tuple(map(float, values)), step):
         import optuna

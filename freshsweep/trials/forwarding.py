@@ -13,6 +13,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from freshsweep.storage import optuna_compat
+from freshsweep.trials.context import refuse_mapping
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Plan, Task
@@ -67,6 +68,7 @@ class ForwardingTrial(optuna.Trial):
 
     def report(self, value: float, step: int) -> None:
         self._need_one_objective("report")
+        refuse_mapping(value, "trial.report(metrics[{!r}], step)")
         try:
             value, step = float(value), int(step)
         except (TypeError, ValueError):

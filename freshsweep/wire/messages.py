@@ -10,7 +10,7 @@ import math
 import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from freshsweep.config import Settings
 from freshsweep.model.paths import SweepPaths
@@ -66,10 +66,19 @@ class Plan:
     """How many supervisors an attempt takes."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """It names what the supervisors of one node share."""
+    home: Path | None = None
+    """The config's or the caller's folder, where that is not `root`."""
+    python_path: tuple[Path, ...] = field(default=(), repr=False)
+    """What the key `env` puts first on PYTHONPATH."""
 
     @property
     def code_copy(self) -> Path:
         return SweepPaths(self.dir).code_copy(self.run_id)
+
+    @property
+    def code_folders(self) -> tuple[Path, ...]:
+        """Where the user's modules are looked for by name."""
+        return tuple(filter(None, (self.root, self.home, *self.python_path)))
 
     @property
     def preloads(self) -> bool:
@@ -129,6 +138,8 @@ class Result:
     """Sentences on what could not be measured or audited here. The driver says each once."""
     files: frozenset[str] = frozenset()
     """The user's code that it has loaded."""
+    written: int = 0
+    """The worker's count of written bytes. It may be gone before its supervisor can read that."""
 
     @property
     def summary(self) -> str:
@@ -337,6 +348,21 @@ class Assigned:
     worker: Worker
 
 
+class Burst(NamedTuple):
+    since: float
+    until: float
+    size: int
+
+
+@dataclass(frozen=True)
+class Writes:
+    """When an attempt wrote to files, and how many bytes. Times are seconds since the epoch."""
+
+    began: float = 0.0
+    ended: float = 0.0
+    bursts: tuple[Burst, ...] = ()
+
+
 @dataclass(frozen=True)
 class Ended:
     key: Key
@@ -349,6 +375,7 @@ class Ended:
     """What made it void was a preloaded library, and not CUDA."""
     overhead_s: float = 0.0
     """Time spent starting and ending processes."""
+    writes: Writes = Writes()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import settle, under
 from freshsweep.config.settings import Settings
 from freshsweep.config.strict_model import DERIVED_KEYS
+from freshsweep.config.variables import read_variables
 
 _USER_KEYS = [key for key in Config.model_fields if key not in DERIVED_KEYS]
 _COMMAND_LINE = "command line"
@@ -66,7 +67,8 @@ def _from_file(path: Path) -> dict[str, Any]:
     data = {}
     for key, tree in read_file(path).items():
         _check_user_key(key)
-        data[key] = under(partial(settle, as_text=key in TEXT_KEYS), tree, key)
+        read = read_variables if key == "env" else partial(settle, as_text=key in TEXT_KEYS)
+        data[key] = under(read, tree, key)
     return located(data, path.parent) | {"root": path.parent, "source": path}
 
 

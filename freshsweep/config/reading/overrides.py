@@ -9,9 +9,12 @@ from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
 from freshsweep.config.space import Parameter, by_dotted_name, flat_space
+from freshsweep.config.variables import check_variables, read_variables
+from freshsweep.passwords import HIDDEN
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
-TEXT_KEYS = ("objective", "command", "metric", "name", "storage", "dir", "ray_address", "ignore")
+_PLACES = ("objective", "storage", "dir", "cwd", "ray_address")
+TEXT_KEYS = (*_PLACES, "command", "metric", "name", "ignore")
 
 _DEFAULT_NAMES = {"sampler": "tpe", "pruner": "median"}
 _BY_PARAMETER = ("search_space", "fixed_params", "x0", "when")
@@ -21,6 +24,10 @@ def read_override(override: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not all(key.split(".")):
         raise Mistake(f"{shown(override)} is not key=value; write it like trials=50")
+    if key == "env":
+        return key, under(lambda v: read_variables(v if v == HIDDEN else read_yaml(v)), text, key)
+    if key.startswith("env."):
+        return key, None if text == "null" else override.partition("=")[2]
     if key in TEXT_KEYS and key != "command":
         return key, settle(_read_text(text), as_text=True)
     return key, under(lambda v: settle(read_yaml(v), as_text=key == "command"), text, key)
@@ -48,8 +55,12 @@ def with_key(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
         value = under(
             lambda old: _in_mapping(old, rest, value), current or _DEFAULT_NAMES[top], top
         )
+    elif rest and top == "env":
+        value = {**under(check_variables, current or {}, top), ".".join(rest): value}
     elif rest:
-        raise Mistake(f"cannot set {shown(key)}: only space, sampler and pruner have keys inside")
+        raise Mistake(
+            f"cannot set {shown(key)}: only env, space, sampler and pruner have keys inside"
+        )
     return {**values, top: value}
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freshsweep.config import Settings
+from freshsweep.config.variables import ALWAYS_SET, THREAD_VARIABLES, Variables
 from freshsweep.errors import Refused
 from freshsweep.system import procfs
 from freshsweep.trials.context import ADDRESS_VARIABLE
@@ -27,6 +28,8 @@ class TrialEnvironment:
 
     below: dict[str, str] = field(repr=False)
     above: dict[str, str] = field(repr=False)
+    chosen: Variables = field(repr=False)
+    """The key `env`."""
     complete: bool
     """The trials run on the driver's machine, so the node's own variables add nothing."""
 
@@ -36,19 +39,22 @@ class TrialEnvironment:
         threads = str(max(1, settings.cpus // (ranks or 1)))
         needed = {
             "PYTHONHASHSEED": own.get("PYTHONHASHSEED", "").replace("random", "") or "0",
-            "PYTHONUNBUFFERED": "1",
-            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # The default check would spoil later forks.
-            "OMP_NUM_THREADS": threads,
-            "MKL_NUM_THREADS": threads,
+            **ALWAYS_SET,
+            **dict.fromkeys(THREAD_VARIABLES, threads),
         }
+        chosen = settings.trial_variables()
         if local:
-            return cls(own, needed, complete=True)
+            return cls(own, needed, chosen, complete=True)
         portable = {k: v for k, v in own.items() if not _OF_THE_MACHINE.fullmatch(k)}
         set_by_program = dict(portable.items() - procfs.variables_at_start().items())
-        return cls(portable, set_by_program | needed, complete=False)
+        return cls(portable, set_by_program | needed, chosen, complete=False)
 
     def on_node(self, node: Mapping[str, str]) -> dict[str, str]:
-        return {**self.below, **({} if self.complete else node), **self.above}
+        usual = {**self.below, **({} if self.complete else node), **self.above}
+        variables = usual | self.chosen
+        if (first := self.chosen.get("PYTHONPATH")) and (rest := usual.get("PYTHONPATH")):
+            variables["PYTHONPATH"] = first + os.pathsep + rest  # freshsweep itself may be there.
+        return {name: value for name, value in variables.items() if value is not None}
 
 
 def cluster_of(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:

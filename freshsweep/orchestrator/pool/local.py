@@ -3,6 +3,7 @@
 import socket
 
 from freshsweep import passwords
+from freshsweep.config import Settings
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.system.machine import local_gpus
@@ -13,14 +14,15 @@ from freshsweep.workers.supervisor.loop import Supervisor
 class LocalPool:
     is_cluster = False
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._env = TrialEnvironment.of_driver(settings, settings.rank_count, local=True)
         self._supervisor: Supervisor | None = None
         self._id = 0
 
     def start(self, plan: Plan) -> None:
         count = 1 if plan.settings.gpus == "auto" else plan.settings.gpus
         gpus = tuple(local_gpus(plan.settings.gpus)[:count])
-        env = TrialEnvironment.of_driver(plan.settings, plan.ranks, local=True).on_node({})
+        env = self._env.on_node({})
         self._launch = Launch(plan, env, socket.gethostname(), gpus, passwords=passwords.known())
 
     def close(self) -> None:

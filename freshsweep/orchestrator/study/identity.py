@@ -63,7 +63,8 @@ def _are_namesakes(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
 def _program(config: Mapping[str, Any]) -> set[str]:
     """The hashes of the files that the objective or command names, as they are now."""
     program = config.get("command") or config["objective"]
-    files = import_graph.files_named_by(program, Path(config["root"]))
+    folders = filter(None, (config.get("cwd"), config["root"]))
+    files = import_graph.files_named_by(program, *map(Path, folders))
     return set(filter(None, user_code.digests(map(str, files)).values()))
 
 

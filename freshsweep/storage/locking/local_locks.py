@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from freshsweep.system.machine import mount_of
 
 _FLOCK = struct.Struct("hhqqi4x")
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
@@ -103,8 +103,5 @@ class FileLock:
 
     def reaches_other_machines(self) -> bool:
         """Of one that is held: whether it is a `lockf` that its mount does not keep to itself."""
-        mounts = reversed(psutil.disk_partitions(all=True))
-        above = [mount for mount in mounts if self._path.is_relative_to(mount.mountpoint)]
-        nearest = max(above, key=lambda mount: len(mount.mountpoint), default=None)
-        options = set(nearest.opts.split(",") if nearest else ())
+        options = set(mount_of(self._path)[1].split(","))
         return self._descriptor is not None and not options & _ONE_MACHINE_ONLY

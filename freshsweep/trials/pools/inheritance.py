@@ -85,6 +85,10 @@ def watching_import() -> Iterator[None]:
         _unseeded_bits.extend(filter(None, map(_unseeded_bits_of, vars(module).values())))
 
 
+def was_read_by_import(variable: str) -> bool:
+    return variable in _read_by_import
+
+
 def _note_read(name: str) -> None:
     """Unless it is freshsweep that copies the environment."""
     callers = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(sys._getframe(2)))

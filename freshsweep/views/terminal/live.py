@@ -100,6 +100,8 @@ class LiveDisplay(Observer):
         facts = [] if sweep.target is None else [counted(sweep.target, "trial")]
         if self._finished_before:
             facts.append(f"{self._finished_before:,} already finished")
+        if sweep.at_once and sweep.at_once.most != 0:
+            facts.append(str(sweep.at_once))
         facts.append(f"in {one_line(str(sweep.dir))}")
         self._out.line(f"Sweep {one_line(sweep.name)}: {', '.join(facts)}")
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshsweep.system import kept_code, node_store, procfs, user_code
+from freshsweep.system import kept_code, machine, node_store, procfs, user_code
 from freshsweep.trials import nesting, siblings
 from freshsweep.trials.caching import scope
 from freshsweep.trials.pools import inheritance, interception
@@ -20,6 +20,8 @@ def install(plan: Plan) -> None:
     if os.pathsep not in (site := str(plan.code_copy / kept_code.SITE)):
         entries = filter(None, (site, os.environ.get("PYTHONPATH")))
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+    _extend_path(plan)
+    machine.write_counter(plan.root)  # It remembers, so that no worker has to find out.
     folder = node_store.folder_of(plan.run_id, os.environ)
     node_store.hold(folder)  # Until the template ends.
     is_command = isinstance(plan.objective, Command)
@@ -28,6 +30,13 @@ def install(plan: Plan) -> None:
     nesting.enter_sweep(plan.dir, runs_a_function=not is_command)
     if plan.settings.preload:
         interception.install()
+
+
+def _extend_path(plan: Plan) -> None:
+    """A process reads PYTHONPATH only as it starts, and `cwd` must not hide the objective."""
+    sys.path[1:1] = [entry for entry in map(str, plan.python_path) if entry not in sys.path]
+    if plan.home and isinstance(plan.objective, str):
+        sys.path.insert(0, str(plan.home))
 
 
 def loaded_code(plan: Plan) -> dict[str, str | None]:

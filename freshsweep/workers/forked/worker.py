@@ -21,6 +21,7 @@ from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
 from freshsweep.system import kept_code, nvml, procfs
 from freshsweep.system.doubts import Doubts
+from freshsweep.system.machine import write_counter
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.execution import CommandRun
@@ -28,6 +29,7 @@ from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
 from freshsweep.trials.link import LINK
 from freshsweep.trials.nesting import NestedSweep
+from freshsweep.trials.pools import inheritance
 from freshsweep.trials.scores import Scores
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.channel import Channel
@@ -103,16 +105,16 @@ class WorkerProcess:
             os.environ.update(_torchrun_variables(task, self._plan.ranks))
         clean = reusable = False
         if isinstance(self._plan.objective, Command):
-            self._channel.send(self._run_command(self._plan.objective, task))
+            self._send_first(self._run_command(self._plan.objective, task))
         elif program := self._loaded():
             result, meter = self._run_function(program, task)
-            self._channel.send(result)  # Whatever happens to the audit, the result is safe.
+            self._send_first(result)  # Whatever happens to the audit, the result is safe.
             fit = result.outcome in ("complete", "pruned", "invalid") and not self._plan.ranks
             wanted = fit and (self._settings.isolation == "audited" or self._plan.checking)
             result = _with_retained(result, meter)
             audit = program.audit(self._plan, wanted, self._import_s)
             findings = [*result.measured.findings, *audit.findings]
-            doubts = (*DOUBTS, *audit.doubts)
+            doubts = (*DOUBTS, *audit.doubts, *_read_too_early())
             result = dataclasses.replace(result, doubts=doubts, left_something=not audit.clean)
             self._channel.send(result.measuring(findings=findings))
             clean = fit and not (audit.findings or audit.holds_gpu)
@@ -121,6 +123,10 @@ class WorkerProcess:
             exiting.run_exit_handlers()
         self._channel.send(Released(reusable, clean))
         return reusable
+
+    def _send_first(self, result: Result) -> None:
+        written = procfs.bytes_written(self._pid, write_counter(self._plan.root))
+        self._channel.send(dataclasses.replace(result, written=written))
 
     def _loaded(self) -> Program | None:
         if self._program is None:
@@ -146,6 +152,7 @@ class WorkerProcess:
         here = context.Context(trial, folder, attempt, Scores(trial).add)
         LINK.open(self._channel, task)
         context.enter(here)
+        os.environ.update(here.variables)
         self._channel.send(Begun(procfs.resident_bytes(self._pid)))
         return here
 
@@ -235,6 +242,15 @@ def load_profiler(settings: Settings) -> Profiler | None:
 
             return Profiler(settings.precision, DOUBTS)
     return None
+
+
+def _read_too_early() -> list[str]:
+    return [
+        f"Your code reads {name} as it is imported, which is once for all trials, so it is not set"
+        " then. Read it inside the objective."
+        for name in context.TRIAL_VARIABLES
+        if inheritance.was_read_by_import(name)
+    ]
 
 
 def _with_retained(result: Result, meter: Meter) -> Result:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from freshsweep.audit.heap.raw import KNOWS_LAYOUT
 from freshsweep.system.user_code import is_user_file
+from freshsweep.trials.context import TRIAL_VARIABLES
 from freshsweep.wire.imports import Clashed, LateImport, Noticed
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class LateImports:
             return self._run(spec)
         now = dict(os.environ)
         changed = {name: now.get(name) for name, _ in now.items() ^ self._variables.items()}
+        changed = {name: value for name, value in changed.items() if name not in TRIAL_VARIABLES}
         late = LateImport(spec.name, tuple(map(str, sys.path)), changed, tuple(map(str, sys.argv)))
         self._importing.add(thread)
         started = time.monotonic()

@@ -7,11 +7,13 @@ import time
 
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
+from freshsweep.system.machine import write_counter
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.folding import fold, is_echo, verdict
 from freshsweep.wire.messages import Ended, Plan, Result, Task
 from freshsweep.workers.supervisor import deaths
 from freshsweep.workers.supervisor.handles import WorkerHandle
+from freshsweep.workers.supervisor.write_meter import WriteMeter
 
 GRACE_S = 2.0
 """Between TERM and KILL, and for ranks to follow one that was pruned."""
@@ -38,6 +40,7 @@ class LocalAttempt:
         self.assigned = time.monotonic()
         self._oom_kills = procfs.kernel_oom_kills()
         self._polled = [Memory() for _ in workers]
+        self._writes = WriteMeter(write_counter(plan.root), [worker.pid for worker in workers])
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
         self._asked_at: float | None = None
@@ -91,6 +94,8 @@ class LocalAttempt:
         """A rank's result: its own, first before and then after its audit, or that of its death."""
         if deaths.may_follow_a_kill(result) and procfs.kernel_oom_kills() > self._oom_kills:
             result = deaths.killed_for_memory(result)
+        if self.workers[rank].result is None:
+            self._writes.poll(rank, self.workers[rank].started(), result.written)
         self.workers[rank].result = result
         if rank in self._results or self._signum != signal.SIGTERM:
             return  # What a rank says after we signalled it is our doing.
@@ -147,6 +152,7 @@ class LocalAttempt:
                 continue
             children = worker.started()
             self.pids |= {worker.pid, *children}
+            self._writes.poll(rank, [worker.pid, *children])
             host = procfs.tree_bytes(worker.pid, children)
             on_gpu = [gpu_by_pid[pid] for pid in (worker.pid, *children) if pid in gpu_by_pid]
             now = Memory(host_peak_bytes=host, gpu_peak_process_bytes=sum(on_gpu) or None)
@@ -183,6 +189,7 @@ class LocalAttempt:
             void=self._clashed or (self.workers[0].warmed and _needed_a_cold_worker(result)),
             clashed=self._clashed,
             overhead_s=max(0.0, now - self.assigned - duration),
+            writes=self._writes.writes(),
         )
 
 

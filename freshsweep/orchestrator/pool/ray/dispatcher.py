@@ -202,7 +202,8 @@ class Dispatcher:
             options["label_selector"] = {"ray.io/node-id": where}
         supervisor, handle = next(self._ids), self._class.options(**options).remote()
         self._actors[supervisor] = _Actor(request, handle)
-        paths = [str(path) for path in (self._open.plan.root, self._open.witness) if path]
+        plan = self._open.plan
+        paths = [str(path) for path in (plan.home, plan.root, self._open.witness) if path]
         self._then(supervisor, handle.inspect.remote(PACKAGE_PARENT, paths), self._launch)
 
     def _launch(self, supervisor: int, inspection: tuple[Any, ...]) -> None:

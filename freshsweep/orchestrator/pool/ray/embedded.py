@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from freshsweep.config import Settings
 from freshsweep.errors import Refused
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
@@ -64,12 +65,16 @@ def variables(scratch: str) -> dict[str, str]:
     }
 
 
+def slots_for(settings: Settings, ranks: int | None) -> int:
+    """How many trials' CPUs this Ray offers."""
+    fitting = usable_cpus() // max(settings.cpus, ranks or 1)
+    wanted = 1 if settings.parallel == "auto" else settings.parallel
+    return max(fitting, len(local_gpus(settings.gpus)), wanted)
+
+
 def init_arguments(plan: Plan) -> dict[str, object]:
     settings = plan.settings
-    gpus = len(local_gpus(settings.gpus))
-    slots = max(1, usable_cpus() // max(settings.cpus, plan.ranks or 1), gpus)
-    if settings.parallel != "auto":
-        slots = max(slots, settings.parallel)
+    gpus, slots = len(local_gpus(settings.gpus)), slots_for(settings, plan.ranks)
     return {
         "address": "local",
         "num_cpus": max(1, min(gpus or slots // MOST_SLOTS, usable_cpus())),

@@ -1,0 +1,23 @@
+"""How many trials will run at once, as far as that is known before the first."""
+
+import math
+
+from freshsweep.config import Settings
+from freshsweep.model.sweep import AtOnce
+from freshsweep.orchestrator.pool.ray import embedded, sizing
+from freshsweep.system.machine import local_gpus
+
+
+def at_once(settings: Settings, ranks: int | None, trials: float, *, is_cluster: bool) -> AtOnce:
+    limit = math.inf if settings.parallel == "auto" else settings.parallel
+    if is_cluster:
+        return AtOnce(1, None if limit == math.inf else int(min(limit, trials)))
+    cards = len(local_gpus(settings.gpus))
+    cpus = embedded.slots_for(settings, ranks) * settings.cpus
+    node = sizing.Node("", cpus, cards, cpus, cards)
+    gpus = min(cards, 1) if settings.gpus == "auto" else settings.gpus
+    shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu)
+    requests = sizing.requests_for_free_room([node], shape, cpus)
+    most = sum(sizing.slots(request, node, shape) for request in requests)
+    least = len(requests) if gpus and settings.per_gpu == "auto" else most
+    return AtOnce(int(min(least, limit, trials)), int(min(most, limit, trials)))
