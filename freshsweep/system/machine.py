@@ -1,6 +1,5 @@
 """What this process may use of its own machine."""
 
-import functools
 import math
 import os
 import resource
@@ -15,7 +14,6 @@ from freshsweep.system import nvml, procfs
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _FEWEST_OPEN_FILES = 128
-_COUNTED_IN_PAGES = ("ext4", "xfs", "btrfs", "f2fs", "overlay", "nfs", "nfs4")
 
 
 def usable_cpus() -> int:
@@ -49,12 +47,6 @@ def mount_of(path: Path) -> tuple[str, str]:
     above = [mount for mount in mounts if path.is_relative_to(mount.mountpoint)]
     nearest = max(above, key=lambda mount: len(mount.mountpoint), default=None)
     return (nearest.fstype, nearest.opts) if nearest else ("", "")
-
-
-@functools.cache
-def write_counter(folder: Path) -> procfs.WriteCounter:
-    """The most exact one that sees a write to this folder."""
-    return "write_bytes" if mount_of(folder.resolve())[0] in _COUNTED_IN_PAGES else "wchar"
 
 
 def check_open_files() -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -15,8 +15,12 @@ _SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULT
 _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 _OOM_KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
 
-WriteCounter = Literal["write_bytes", "wchar"]
-"""The first counts pages bound for a disk; the second, all that is written, also to pipes."""
+
+class Written(NamedTuple):
+    in_pages: int = 0
+    """Bytes of the pages that a disk is to get, be they a file's or a folder's."""
+    in_calls: int = 0
+    """Bytes given to `write` and its like, also for pipes."""
 
 
 class MappedRegion(NamedTuple):
@@ -72,10 +76,10 @@ def _shares(pid: int) -> tuple[int, int]:
     return (sum(int(size) for _, size in found) - proportional) << 10, proportional << 10
 
 
-def bytes_written(pid: int, counter: WriteCounter) -> int:
+def written(pid: int) -> Written:
     """Since its fork, with the children that it has reaped."""
-    figures = {name.decode(): figure for name, figure, _ in _FIGURE.findall(_read(f"{pid}/io"))}
-    return int(figures.get(counter, 0))
+    figures = {name: int(figure) for name, figure, _ in _FIGURE.findall(_read(f"{pid}/io"))}
+    return Written(figures.get(b"write_bytes", 0), figures.get(b"wchar", 0))
 
 
 def kernel_oom_kills() -> int:

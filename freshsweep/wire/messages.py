@@ -17,6 +17,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Finding, Measurements, Outcome, Worker
 from freshsweep.model.sweep import Direction
 from freshsweep.passwords import Spellings
+from freshsweep.system.procfs import Written
 
 Key = tuple[int, int]
 """An attempt: the trial's number, and the attempt's."""
@@ -138,7 +139,7 @@ class Result:
     """Sentences on what could not be measured or audited here. The driver says each once."""
     files: frozenset[str] = frozenset()
     """The user's code that it has loaded."""
-    written: int = 0
+    written: Written = field(default_factory=Written)
     """The worker's count of written bytes. It may be gone before its supervisor can read that."""
 
     @property
@@ -361,6 +362,8 @@ class Writes:
     began: float = 0.0
     ended: float = 0.0
     bursts: tuple[Burst, ...] = ()
+    in_calls: int = 0
+    """All that it has given to `write` and its like."""
 
 
 @dataclass(frozen=True)

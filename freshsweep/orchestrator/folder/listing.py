@@ -18,7 +18,8 @@ MOST_FOLDERS = 200
 
 _OF_TOOLS = re.compile(r"\..*|__pycache__|node_modules|site-packages|wandb|mlruns|mlartifacts")
 _NOT_A_RESULT = re.compile(
-    r"\.(db|sqlite3?|duckdb|mdb|wal|lock|pid|pyc|ipynb|sw[a-p]|log\.[\d_-]+)$|-(wal|shm|journal)$"
+    r"\.(db|sqlite3?|duckdb|mdb|wal|lock|pid|log\.[\d_-]+)$|-(wal|shm|journal)$"
+    r"|\.(pyc?|ipynb|sw[a-p])$"  # What people edit while a sweep runs.
 )
 _MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", SweepPaths(Path()).pointer.name}
 """A folder that holds one of these is an environment, a cache or a sweep's."""

@@ -9,6 +9,7 @@ from freshsweep.wire.messages import Writes
 TICK_S = 0.01
 """A file's times come from a clock that may be this much behind."""
 _SAMPLE_BYTES = 4096
+_MAY_BE_MAPPED_BYTES = 1 << 16
 _OLDEST_KEPT, _NEWEST_KEPT = 4, 8
 _SQLITE = b"SQLite format 3\0"
 
@@ -39,7 +40,9 @@ class Version:
         was_running = writes.began <= latest and self.until <= writes.ended
         if was_running and (size := sum(burst.size for burst in meanwhile)):
             self.writers.add(trial)
-            self.is_accounted_for |= size >= self.size
+            # A burst may be nothing but a new name in a folder.
+            has_contents = writes.in_calls >= self.size or self.size >= _MAY_BE_MAPPED_BYTES
+            self.is_accounted_for |= size >= self.size and has_contents
 
 
 class FileHistory:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshsweep.system import kept_code, machine, node_store, procfs, user_code
+from freshsweep.system import kept_code, node_store, procfs, user_code
 from freshsweep.trials import nesting, siblings
 from freshsweep.trials.caching import scope
 from freshsweep.trials.pools import inheritance, interception
@@ -21,7 +21,6 @@ def install(plan: Plan) -> None:
         entries = filter(None, (site, os.environ.get("PYTHONPATH")))
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
     _extend_path(plan)
-    machine.write_counter(plan.root)  # It remembers, so that no worker has to find out.
     folder = node_store.folder_of(plan.run_id, os.environ)
     node_store.hold(folder)  # Until the template ends.
     is_command = isinstance(plan.objective, Command)

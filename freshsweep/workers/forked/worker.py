@@ -21,7 +21,6 @@ from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
 from freshsweep.system import kept_code, nvml, procfs
 from freshsweep.system.doubts import Doubts
-from freshsweep.system.machine import write_counter
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.execution import CommandRun
@@ -125,8 +124,7 @@ class WorkerProcess:
         return reusable
 
     def _send_first(self, result: Result) -> None:
-        written = procfs.bytes_written(self._pid, write_counter(self._plan.root))
-        self._channel.send(dataclasses.replace(result, written=written))
+        self._channel.send(dataclasses.replace(result, written=procfs.written(self._pid)))
 
     def _loaded(self) -> Program | None:
         if self._program is None:

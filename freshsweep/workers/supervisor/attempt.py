@@ -7,7 +7,6 @@ import time
 
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
-from freshsweep.system.machine import write_counter
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.folding import fold, is_echo, verdict
 from freshsweep.wire.messages import Ended, Plan, Result, Task
@@ -40,7 +39,7 @@ class LocalAttempt:
         self.assigned = time.monotonic()
         self._oom_kills = procfs.kernel_oom_kills()
         self._polled = [Memory() for _ in workers]
-        self._writes = WriteMeter(write_counter(plan.root), [worker.pid for worker in workers])
+        self._writes = WriteMeter(plan.root, [worker.pid for worker in workers])
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
         self._asked_at: float | None = None
