@@ -125,7 +125,7 @@ class TrialLife:
         return {trial.number for trial in self._table if not all(p.end for p in trial.parts)}
 
     def save(self) -> None:
-        self._rewrites.look(self._running())
+        self._rewrites.look_meanwhile(self._running())
         self._run.mirror.flush()
         self._run.mirror.look_outside()
         for trial in self._table:

@@ -20,6 +20,7 @@ _MOST_WORDS = 60
 _WORDS_IN_A_PATH = 4
 _PUNCTUATION = "\"'`\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}()[]<>,:;"
 _QUOTED = re.compile(r"""(?<!\w)b?(['"])(.+?)\1""")
+_PATH = re.compile(r"\w/|/\w|\w\.\w")
 _CODE = (".py", ".sh")
 
 
@@ -108,14 +109,13 @@ def _within_project(folder: Path) -> Iterator[Path]:
 
 def _possible_paths(line: str) -> Iterator[str]:
     """A plain word counts only where Python says that a file is missing."""
-    if FileNotFoundError.__name__ in line:
-        yield from (text for _, text in _QUOTED.findall(line))
-    words = line.split(" ")[:_MOST_WORDS]
+    is_missing = FileNotFoundError.__name__ in line
+    yield from (text for _, text in _QUOTED.findall(line) if is_missing or _PATH.search(text))
+    words = _QUOTED.sub("", line).split(" ")[:_MOST_WORDS]
     for length, start in itertools.product(range(_WORDS_IN_A_PATH, 0, -1), range(len(words))):
         text = " ".join(words[start : start + length]).rstrip(_PUNCTUATION + ".")
-        if re.search(r"\w/|/\w|\w\.\w", text := text.lstrip(_PUNCTUATION)):
+        if _PATH.search(text := text.lstrip(_PUNCTUATION)):
             yield text
-    yield from (text for _, text in _QUOTED.findall(line) if re.search(r"\w[/.]\w", text))
 
 
 def _has_module(folder: Path, name: str) -> bool:

@@ -17,7 +17,7 @@ from freshsweep.orchestrator.folder.versions import TICK_S, FileHistory, Version
 from freshsweep.wire.messages import Command, Plan, Writes
 
 _SHARE_OF_TIME = 0.01
-_MOST_CREDIT_S = 0.2
+_MOST_CREDIT_S = 0.4
 _LONGEST_LOOK_S = 0.25
 _MOST_REMEMBERED = 32
 _MANY = 4
@@ -42,12 +42,16 @@ class Rewrites:
         yield
         self._callbacks.append((started - TICK_S, time.time()))
 
-    def look(self, running: set[int]) -> None:
+    def look_meanwhile(self, running: set[int]) -> None:
+        """A look at a trial's end says more, so time is saved up for those."""
+        self._look(running, _MOST_CREDIT_S * 0.75)
+
+    def _look(self, running: set[int], least_credit_s: float = 0.0) -> None:
         """It is left out while looks have taken more than their share of the driver's time."""
         started, now = time.monotonic(), time.time()
         earned = (started - self._credited) * _SHARE_OF_TIME
         self._credit_s, self._credited = min(self._credit_s + earned, _MOST_CREDIT_S), started
-        if self._credit_s < 0:
+        if self._credit_s < least_credit_s:
             return
         for path, status in files_below(self._plan.root, self._plan.dir):
             if status.st_ctime >= self._began:
@@ -77,7 +81,7 @@ class Rewrites:
 
     def attempt_ended(self, trial: int, writes: Writes, running: set[int]) -> list[Finding]:
         """`running` are the other trials."""
-        self.look(running | {trial})
+        self._look(running | {trial})
         self._ended.append((trial, writes))
         shared = []
         for path in self._by_suspect.pop(trial, set()) & self._files.keys():
