@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from freshsweep.api import optimize, run
+    from freshsweep.api import isolated, optimize, run
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
     from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
@@ -28,6 +29,7 @@ __all__ = [
     "attempt",
     "cache",
     "current_trial",
+    "isolated",
     "load_config",
     "optimize",
     "records",
@@ -35,6 +37,9 @@ __all__ = [
     "run",
     "trial_dir",
 ]
+
+# Else `torch.cuda.is_available()` starts CUDA, and no trial can be a fork of its caller.
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 # Lightest first: a script that calls `report` loads nothing else.
 _HOMES = (

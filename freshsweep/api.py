@@ -1,8 +1,11 @@
-"""`optimize` and `run`."""
+"""`optimize`, `isolated` and `run`."""
 
+import functools
+import inspect
 import math
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,6 +36,7 @@ def optimize(
     show_progress_bar: bool = False,
     *,
     func: Callable[[optuna.Trial], Any] | None = None,
+    inherit: bool = True,
     **settings: Any,
 ) -> None:
     """`study.optimize(objective, ...)`, with each trial in a worker process.
@@ -40,6 +44,8 @@ def optimize(
     The arguments mean what they mean in Optuna, and `func` is its name for `objective`.
     `gc_after_trial` changes nothing, since garbage is always collected. `settings` are the run
     keys, such as `isolation="audited"` or `trial_timeout="10m"`.
+
+    Trials start as forks of this program where that is safe. With `inherit=False` they never do.
     """
     if not isinstance(study, optuna.Study):
         raise TypeError(f"The first argument must be an optuna.Study, not {type(study).__name__}.")
@@ -62,7 +68,38 @@ def optimize(
     )
     refuse_if_importing()
     with _signals_as_usual(), LiveDisplay(show_progress_bar, _optuna_is_chatty()) as display:
-        launch.run_function(study, function, checked, goal, display)
+        launch.run_function(study, function, checked, goal, display, inherit=inherit)
+
+
+@contextmanager
+def isolated(*, inherit: bool = True, **settings: Any) -> Iterator[None]:
+    """Inside it, `optuna.Study.optimize` is `freshsweep.optimize` with these run keys.
+
+    It is for a library that calls the method itself, as `Trainer.hyperparameter_search` does.
+    """
+    make_settings(**settings)
+    caller, before, was_called = os.getpid(), optuna.Study.optimize, False
+
+    @functools.wraps(before)
+    def isolating(study: optuna.Study, *args: Any, **kwargs: Any) -> None:
+        nonlocal was_called
+        if os.getpid() != caller:  # A trial may tune something with a study of its own.
+            return before(study, *args, **kwargs)
+        was_called = True
+        given = inspect.signature(before).bind(study, *args, **kwargs).arguments
+        given = {name: value for name, value in list(given.items())[1:] if value is not None}
+        return optimize(study, **settings | given, inherit=inherit)
+
+    optuna.Study.optimize = isolating  # type: ignore[method-assign,assignment]
+    try:
+        yield
+    finally:
+        optuna.Study.optimize = before  # type: ignore[method-assign]
+    if not was_called:
+        message = (
+            "Nothing called Study.optimize inside freshsweep.isolated(), so no trial was isolated."
+        )
+        warnings.warn(message, stacklevel=3)
 
 
 def run(config: Config | str | os.PathLike[str], **overrides: Any) -> optuna.Study:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from freshsweep.audit.heap.dealings import Dealings
 from freshsweep.audit.heap.owners import Owners
 from freshsweep.audit.origins import Origins
+from freshsweep.audit.source.dealings import Dealings
 from freshsweep.model.record import SOME_LIBRARY
 
 
 class Attribution:
-    def __init__(self, objective: object) -> None:
-        self.owners = Owners(objective)
+    def __init__(self, objective: object, is_a_librarys: bool = False) -> None:
+        self.owners = Owners(objective, is_a_librarys)
         self.dealings = Dealings(self.owners)
         self.origins = Origins(self.owners)
         self.has_imported = False

@@ -51,12 +51,12 @@ def import_probes(doubts: Doubts) -> list[Any]:
 class Auditor:
     """Takes the baseline when it is made. A process has only one."""
 
-    def __init__(self, objective: object, effort: Effort) -> None:
+    def __init__(self, objective: object, effort: Effort, *, is_a_librarys: bool = False) -> None:
         self._probes: list[Probe] = []
         self._objects: Objects | None = None
         self._doubts = Doubts()
         self._effort = effort
-        self._attribution = attribution = Attribution(objective)
+        self._attribution = attribution = Attribution(objective, is_a_librarys)
         self._import_s = 0.0  # A new worker would spend it again.
         self._watching: int | None = None
         """The process whose imports join the baseline: not a child that a trial forks."""

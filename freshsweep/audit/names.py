@@ -1,12 +1,20 @@
-"""Naming objects without running their code, and without showing what may be secret."""
+"""Naming and reading objects without running their code, or showing what may be secret."""
 
+import ctypes
 import functools
+import gc
 import re
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
 
+SCALARS = (type(None), bool, int, float, complex, str, bytes, range)
+
+_class_dict = type.__dict__["__dict__"].__get__
+_generic_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
+_generic_dict.argtypes = [ctypes.py_object, ctypes.c_void_p]
+_generic_dict.restype = ctypes.py_object
 _MODULE = type.__dict__["__module__"].__get__
 _QUALNAME = type.__dict__["__qualname__"].__get__
 _HARMLESS_KEY = re.compile(r"[A-Za-z_][A-Za-z_.\-/ ]{0,39}\d{0,3}(\.[a-z_.]{1,30})?")
@@ -44,6 +52,17 @@ def is_closer(name: str) -> bool:
 def is_a(obj: object, kind: type[T] | tuple[type[T], ...]) -> TypeGuard[T]:
     """`isinstance`, except that it never asks a proxy or a lazy object for its `__class__`."""
     return issubclass(type(obj), kind)
+
+
+def namespace(obj: object) -> dict[Any, Any]:
+    """The real dict behind an object's or a class's attributes, got without running its code."""
+    is_class = issubclass(type(obj), type)
+    found: dict[Any, Any] = (
+        gc.get_referents(_class_dict(obj))[0]
+        if is_class
+        else _generic_dict(ctypes.py_object(obj), None)
+    )
+    return found
 
 
 def module_of(cls: type) -> str:

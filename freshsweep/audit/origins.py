@@ -17,8 +17,8 @@ from types import FrameType
 from typing import Any
 
 from freshsweep.audit.heap.owners import Owners
-from freshsweep.audit.heap.reach import attribute
 from freshsweep.audit.names import CLOSERS, class_name, is_setter
+from freshsweep.audit.source.reach import attribute
 from freshsweep.model.record import SOME_LIBRARY
 
 _STARTERS = (

@@ -30,6 +30,7 @@ class Goal:
     """As in Optuna. None: no exception of a trial is raised in the driver."""
     caught_errors_halt: bool = True
     callbacks: Sequence[Callback] = ()
+    callbacks_log_to_wandb: bool = False
     ending: BaseException | None = None
     """To be raised once the running trials have finished."""
     _first_start: float | None = None

@@ -14,9 +14,11 @@ from freshsweep.config import Config, Parameter, Settings, grid_points
 from freshsweep.errors import FreshsweepError, Interrupted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.caller import offered
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_study
+from freshsweep.orchestrator.pool.environment import cluster_of
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.run import Run
@@ -28,16 +30,16 @@ from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import study_header
 from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.system import user_code
+from freshsweep.trials import wandb_runs
 from freshsweep.trials.function.importing import Objective
-from freshsweep.trials.function.shipping import ship
-from freshsweep.wire.messages import Command, Plan, Shipped
+from freshsweep.wire.messages import Command, FromCaller, Plan
 
 DEFAULT_TRIALS = 100
 
 
 @dataclass(frozen=True)
 class Work:
-    objective: str | Shipped | Command
+    objective: str | FromCaller | Command
     settings: Settings
     root: Path
     goal: Goal
@@ -119,14 +121,28 @@ def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None 
 
 
 def run_function(
-    study: optuna.Study, objective: Objective, settings: Settings, goal: Goal, observer: Observer
+    study: optuna.Study,
+    objective: Objective,
+    settings: Settings,
+    goal: Goal,
+    observer: Observer,
+    *,
+    inherit: bool,
 ) -> None:
     folder = folder_for(study, settings, observer)
-    pool, shipped = RayPool(settings, folder), ship(objective, study)
+    goal.callbacks_log_to_wandb = wandb_runs.log_to_wandb(goal.callbacks)
+    if goal.callbacks_log_to_wandb:  # Then a run that a trial leaves open is no mistake.
+        settings = settings.model_copy(update={"ignore": [*settings.ignore, "wandb.run"]})
+        if cluster_of(settings)[0] is None:
+            wandb_runs.share_service()
+    pool = RayPool(settings, folder)
     config = _replayable(objective, settings, study, folder)
-    with open_study(study, folder, observer, settings.seed) as run:
+    with (
+        offered(objective, study, settings, pool, folder, observer.note, inherit=inherit) as offer,
+        open_study(study, folder, observer, settings.seed) as run,
+    ):
         run.check_whose(config, name_is_chosen=True)
-        carry_out(Work(shipped, settings, Path.cwd(), goal, config=config), run, pool)
+        carry_out(Work(offer, settings, Path.cwd(), goal, config=config), run, pool)
 
 
 def folder_for(study: optuna.Study, settings: Settings, observer: Observer) -> Path:

@@ -18,6 +18,7 @@ from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.orchestrator.study.ledger import Ledger
 from freshsweep.storage.format import record_of
 from freshsweep.storage.outside import OUTCOMES
+from freshsweep.trials import wandb_runs
 from freshsweep.wire.folding import fold_parts
 from freshsweep.wire.messages import Call, Down, Ended, Failure, Plan, Result, Stop, Task
 
@@ -217,7 +218,9 @@ class TrialLife:
     def _announce(self, trial: ActiveTrial, result: Result) -> None:
         stored = self._ledger.stored(trial)
         self._run.observer.finished(record_of(stored))
-        self._goal.finished(self._run.study, stored, result)
+        is_wanted, warn = self._goal.callbacks_log_to_wandb, self._run.warn_once
+        with wandb_runs.taken_over(result.wandb_run, is_wanted=is_wanted, warn=warn):
+            self._goal.finished(self._run.study, stored, result)
         self._run.mirror.flush()  # What the callbacks wrote.
 
 

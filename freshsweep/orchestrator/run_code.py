@@ -11,7 +11,7 @@ from freshsweep.errors import Halted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.system import import_graph, kept_code, user_code
 from freshsweep.system.kept_code import KeptCode
-from freshsweep.wire.messages import Command, Plan, Shipped
+from freshsweep.wire.messages import Command, FromCaller, Plan
 
 MOST_NEIGHBOURS = 500
 
@@ -68,8 +68,9 @@ class RunCode:
         """Of a trial that has loaded these. Only contents count, so the project may move."""
         paths = self._common.union(files)
         found = [self._digest_of_copy(path) or self._digest_of_uncopied(path) for path in paths]
-        shipped = self._plan.objective.code if isinstance(self._plan.objective, Shipped) else ""
-        return user_code.digest("".join([shipped, *sorted(filter(None, found))]).encode())
+        objective = self._plan.objective
+        in_no_file = objective.code if isinstance(objective, FromCaller) else ""
+        return user_code.digest("".join([in_no_file, *sorted(filter(None, found))]).encode())
 
     def notice_edits(self) -> None:
         touched = [path for path in self.digests.keys() - self._said if self._was_touched(path)]
@@ -121,7 +122,7 @@ def _changed(paths: list[str]) -> str:
 
 def _starts(plan: Plan) -> Iterator[Path]:
     objective = plan.objective
-    if isinstance(objective, Shipped):
+    if isinstance(objective, FromCaller):
         return map(Path, objective.files)
     program = objective.argv if isinstance(objective, Command) else objective
     return import_graph.files_named_by(program, plan.root)

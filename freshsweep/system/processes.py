@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -101,12 +102,19 @@ def stop_openmp_pools() -> None:
             ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
 
 
+def fork_despite_threads() -> int:
+    """Python 3.12 warns of any fork beside other threads. Whoever calls this has judged them."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
+
+
 def threads_lost_in_a_fork() -> set[int]:
     """This process's threads, once the native pools that can stop for a fork have done so."""
     stop_openmp_pools()
-    if (pid := os.fork()) == 0:  # OpenBLAS stops its own at a fork.
+    if (pid := fork_despite_threads()) == 0:  # OpenBLAS stops its own at a fork.
         os._exit(0)
-    os.waitpid(pid, 0)
+    with suppress(ChildProcessError):  # The program ignores SIGCHLD.
+        os.waitpid(pid, 0)
     return {task for task, name in procfs.threads().items() if name not in FORK_SAFE_THREADS}
 
 
@@ -174,7 +182,7 @@ def keep(module: str, parent: str, channel: str, scratch: str) -> NoReturn:
     die_with_parent(int(parent), signal.SIGTERM)
     adopt_orphans()
     keeper = os.getpid()
-    if (program := os.fork()) == 0:
+    if (program := fork_despite_threads()) == 0:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         die_with_parent(keeper, signal.SIGTERM)
         import_quickly(module).main(int(channel))

@@ -10,6 +10,7 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 FIRST_TO_GO = 1000
 """The highest score for the kernel's OOM kill."""
+_STACK_BYTES = 4096
 _FIGURE = re.compile(rb"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
 _SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
 _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
@@ -127,9 +128,9 @@ def descriptors() -> dict[int, str]:
     return found
 
 
-def open_again(descriptor: int) -> int:
-    """The same file for reading, with an offset of its own."""
-    return os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+def open_again(descriptor: int, flags: int = os.O_RDONLY) -> int:
+    """The same file, with an offset of its own."""
+    return os.open(f"/proc/self/fd/{descriptor}", flags)
 
 
 def threads() -> dict[int, str]:
@@ -141,6 +142,21 @@ def threads() -> dict[int, str]:
 def mapped_regions() -> list[MappedRegion]:
     lines = (line.split(maxsplit=5) for line in os.fsdecode(_read("self/maps")).splitlines())
     return [MappedRegion(fields[0], fields[1], "".join(fields[5:])) for fields in lines]
+
+
+def files_on_stack(task: int) -> list[str]:
+    """Those whose code a waiting thread is in, innermost first. None where the kernel won't say."""
+    regions = {
+        range(*(int(bound, 16) for bound in region.addresses.split("-"))): region
+        for region in mapped_regions()
+    }
+    code = {span: region.name for span, region in regions.items() if "x" in region.permissions}
+    with suppress(OSError, LookupError, StopIteration), open("/proc/self/mem", "rb") as memory:
+        top = int(_read(f"self/task/{task}/syscall").split()[-2], 16)
+        size = min(_STACK_BYTES, next(span.stop for span in regions if top in span) - top)
+        words = memoryview(os.pread(memory.fileno(), size - size % 8, top)).cast("Q")
+        return [name for word in words if word >> 16 for span, name in code.items() if word in span]
+    return []
 
 
 def has_mapped(name: bytes) -> bool:

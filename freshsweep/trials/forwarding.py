@@ -4,7 +4,7 @@ import abc
 import pickle
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -16,6 +16,9 @@ from freshsweep.storage import optuna_compat
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Plan, Task
+
+_REPLACED: list[object] = []
+"""Held, so that no finalizer closes what the driver still uses."""
 
 
 class ForwardingStorage(BaseStorage):
@@ -40,6 +43,17 @@ class ForwardingStudy(optuna.Study):
         ways = [StudyDirection[name.upper()] for name in plan.directions]
         storage = ForwardingStorage()  # type: ignore[abstract]
         optuna_compat.set_up_study(self, plan.study_name, plan.study_id, ways, storage)
+
+    @classmethod
+    def in_place_of(cls, study: Any, plan: Plan) -> "ForwardingStudy":
+        """In a fork of the driver, whose code may hold the study or its storage anywhere."""
+        storage: Any = optuna_compat.storage_of(study)
+        _REPLACED.append((dict(vars(study)), dict(vars(storage))))
+        vars(storage).clear()
+        del study.sampler, study.pruner
+        study.__class__, storage.__class__ = cls, ForwardingStorage
+        cls.__init__(study, plan)
+        return cast(ForwardingStudy, study)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.

@@ -25,17 +25,33 @@ QUIET_WAIT_S = 20.0
 
 
 @dataclass(frozen=True)
-class Shipped:
-    """An objective pickled by the caller of `optimize`, with the state that it relies on."""
+class FromCaller:
+    """The objective of `optimize`."""
+
+    files: tuple[str, ...]
+    """The user's files that the caller has loaded."""
+    code: str
+    """A hash of the functions that come from no file, as a notebook's do."""
+    is_a_librarys: bool
+    """A library has made it, and has called `Study.optimize` with it."""
+
+
+@dataclass(frozen=True)
+class Inherited(FromCaller):
+    """Templates have it already, since they descend from the caller."""
+
+    address: str
+    """That of the snapshot."""
+
+
+@dataclass(frozen=True)
+class Shipped(FromCaller):
+    """It is pickled, with the state that it relies on."""
 
     payload: bytes = field(repr=False)
     sys_path: tuple[str, ...]
     main_file: str | None
     argv: tuple[str, ...] = field(repr=False)
-    files: tuple[str, ...] = ()
-    """The user's files that the caller has loaded."""
-    code: str = ""
-    """A hash of the functions that come from no file, as a notebook's do."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class Command:
 class Plan:
     """What is the same for every trial of a run."""
 
-    objective: str | Shipped | Command
+    objective: str | FromCaller | Command
     settings: Settings
     root: Path
     """Where trials run."""
@@ -112,6 +128,16 @@ class CudaUse:
 
 
 @dataclass(frozen=True)
+class WandbRun:
+    """One that a trial has left open."""
+
+    id: str
+    entity: str | None
+    project: str | None
+    service: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Result:
     """How one rank's attempt ended. A worker sends it before its audit, and again after."""
 
@@ -129,6 +155,7 @@ class Result:
     """Sentences on what could not be measured or audited here. The driver says each once."""
     files: frozenset[str] = frozenset()
     """The user's code that it has loaded."""
+    wandb_run: WandbRun | None = None
 
     @property
     def summary(self) -> str:
@@ -248,6 +275,13 @@ class Boot:
     gpus: tuple[str, ...]
     imports: bool
     """False if workers import the user's code after the fork."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The first message of a template that the snapshot has forked."""
+
+    keeper_pid: int
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,14 @@ import numpy as np
 import torch
 
 from freshsweep.audit.heap import native, readers
-from freshsweep.audit.heap.readers import Reader, namespace
-from freshsweep.audit.names import module_of
+from freshsweep.audit.heap.readers import Reader
+from freshsweep.audit.names import SCALARS, module_of, namespace
 
 IMMUTABLE_TYPE = 1 << 8
 _HAS_GC = 1 << 14
 
 _STATELESS = (
-    *readers.SCALARS,
+    *SCALARS,
     types.CodeType,
     types.GetSetDescriptorType,
     types.MemberDescriptorType,

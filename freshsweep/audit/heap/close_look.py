@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from freshsweep.audit.heap import raw, readers
 from freshsweep.audit.heap.owners import home_of
 from freshsweep.audit.heap.place import LIBRARY_DEPTH, Place
-from freshsweep.audit.heap.reach import Reach
 from freshsweep.audit.names import code_name, is_a
+from freshsweep.audit.source.reach import Reach
 
 if TYPE_CHECKING:
     from freshsweep.audit.heap.graph import Graph

@@ -21,8 +21,8 @@ from freshsweep.audit.heap.close_look import CloseLook
 from freshsweep.audit.heap.owners import EVERYWHERE, Owners
 from freshsweep.audit.heap.place import LIBRARY_DEPTH, USER, Change, Place
 from freshsweep.audit.heap.polling import Polling
-from freshsweep.audit.heap.readers import Reader, namespace
-from freshsweep.audit.names import code_name, is_a, module_of
+from freshsweep.audit.heap.readers import Reader
+from freshsweep.audit.names import SCALARS, code_name, is_a, module_of, namespace
 from freshsweep.audit.probe import Effort
 
 _MOST_PLACES = 400_000  # Of the user's.
@@ -30,7 +30,7 @@ _NOT_FOLLOWED = first_use.KEPT_BY_PYTHON | {"__dict__"}
 _PLACE_NAMES = frozenset(place.rpartition(".")[2] for place in first_use.PLACES)
 _EXPOSED = (torch.nn.Module, torch.Generator, torch.Tensor, torch.amp.GradScaler)
 _OFTEN_PATCHED = ("torch.", "logging.")  # Few patch any other library's classes.
-_SCALARS = frozenset(map(id, readers.SCALARS))
+_SCALARS = frozenset(map(id, SCALARS))
 _LIBRARY_LEAVES = _SCALARS | frozenset(map(id, by_type.CODE))
 
 

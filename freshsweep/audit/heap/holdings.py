@@ -15,7 +15,7 @@ import torch
 from freshsweep.audit.heap import by_type, readers
 from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
 from freshsweep.audit.heap.graph import Graph
-from freshsweep.audit.names import class_name, is_a, module_of, plural
+from freshsweep.audit.names import SCALARS, class_name, is_a, module_of, plural
 from freshsweep.audit.probe import Audit
 from freshsweep.model.units import format_bytes
 
@@ -159,7 +159,7 @@ class Weigher:
             trail[id(obj)] = entry
             if size := self._count(obj, holding, blocks):
                 largest = max(largest, (size, id(obj)), key=lambda pair: pair[0])
-            if type(obj) not in readers.SCALARS:
+            if type(obj) not in SCALARS:
                 queue.extend(
                     (part, obj, name) for name, part in _hidden_parts(obj, self._may_unpack)
                 )

@@ -13,8 +13,8 @@ import torch
 import xxhash
 
 from freshsweep.audit.heap.contents import Block, array_block, storage_block, storages
-from freshsweep.audit.heap.readers import SCALARS, Entries, Reader, namespace
-from freshsweep.audit.names import is_a, is_mutator
+from freshsweep.audit.heap.readers import Entries, Reader
+from freshsweep.audit.names import SCALARS, is_a, is_mutator, namespace
 
 STATE = "<state>"
 """The key of a value that means nothing to a reader, except that it differs."""

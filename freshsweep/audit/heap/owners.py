@@ -1,13 +1,13 @@
 """Which modules, and so which classes and functions, are the user's, and which are a library's."""
 
 import functools
+import inspect
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from freshsweep.audit.heap.readers import namespace
-from freshsweep.audit.heap.vocabulary import Vocabulary
-from freshsweep.audit.names import is_a, module_of
+from freshsweep.audit.names import is_a, module_of, namespace
+from freshsweep.audit.source.vocabulary import Vocabulary
 from freshsweep.system import user_code
 
 _NO_LIBRARY = frozenset({"", "None", "freshsweep", *sys.stdlib_module_names})
@@ -30,8 +30,22 @@ def home_of(obj: Any) -> str:
     return module_of(obj if is_a(obj, type) else type(obj))
 
 
+def _lent_to(objective: Any) -> list[object]:
+    """Such as a `Trainer` and its arguments."""
+    held = [objective]
+    if type(objective) is FunctionType:
+        held += inspect.getclosurevars(objective).nonlocals.values()
+    elif type(objective) is MethodType:
+        held.append(objective.__self__)
+    objects = [one for one in held if type(one).__dictoffset__ and not is_a(one, type)]
+    inner = (part for one in objects for part in namespace(one).values())
+    return [*objects, *(part for part in inner if home_of(part).partition(".")[0] != "__main__")]
+
+
 class Owners:
-    def __init__(self, objective: Any) -> None:
+    def __init__(self, objective: Any, is_a_librarys: bool = False) -> None:
+        self.lent = _lent_to(objective) if is_a_librarys else []
+        """What a library's own objective works on. Its changes there are none of the user's."""
         self.vocabulary = Vocabulary()
         self._modules = {"__main__", *user_code.user_modules()}
         while issubclass(type(objective), (functools.partial, MethodType)):
@@ -40,7 +54,7 @@ class Owners:
             0
         ]
         # The objective's package is the user's even if it is installed like a library.
-        self._package = None if package in _NO_LIBRARY | EVERYWHERE else package
+        self._package = None if is_a_librarys or package in _NO_LIBRARY | EVERYWHERE else package
 
     def add(self, module: str) -> None:
         self._modules.add(module)

@@ -19,7 +19,7 @@ import numpy as np
 import xxhash
 
 from freshsweep.audit.heap import readers
-from freshsweep.audit.names import is_a
+from freshsweep.audit.names import is_a, namespace
 
 # An object's header is larger where Python is free-threaded or traces references.
 KNOWS_LAYOUT = sys.version_info < (3, 15) and object.__basicsize__ == 16
@@ -71,7 +71,7 @@ def _spans(reader: readers.Reader, obj: Any) -> Iterator[Span]:
         if is_a(obj, OrderedDict):
             yield 0, at + 88, 1  # It counts changes of order.
     elif reader is readers.ATTRIBUTES or reader is readers.SETTING:
-        yield from _dict_spans(readers.namespace(obj))
+        yield from _dict_spans(namespace(obj))
         yield from ((0, at + 8, 1), (0, _dict_pointer(ctypes.py_object(obj)), 1))
     elif isinstance(reader, readers.Slots):
         yield 0, at + 16, type(obj).__basicsize__ // 8 - 2

@@ -2,7 +2,6 @@
 
 import _thread
 import copy
-import ctypes
 import gc
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from freshsweep.audit.names import is_a, subscript
+from freshsweep.audit.names import SCALARS, is_a, namespace, subscript
 
 Entries = dict[Any, Any]
 Difference = tuple[Any, Any, Any]
@@ -22,24 +21,7 @@ Difference = tuple[Any, Any, Any]
 
 
 ABSENT = object()
-SCALARS = (type(None), bool, int, float, complex, str, bytes, range)
 VALUES = (*SCALARS, torch.dtype, torch.device, np.dtype)
-
-_class_dict = type.__dict__["__dict__"].__get__
-_generic_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
-_generic_dict.argtypes = [ctypes.py_object, ctypes.c_void_p]
-_generic_dict.restype = ctypes.py_object
-
-
-def namespace(obj: object) -> dict[Any, Any]:
-    """The real dict behind an object's or a class's attributes, got without running its code."""
-    is_class = issubclass(type(obj), type)
-    found: dict[Any, Any] = (
-        gc.get_referents(_class_dict(obj))[0]
-        if is_class
-        else _generic_dict(ctypes.py_object(obj), None)
-    )
-    return found
 
 
 def same(old: Any, new: Any, depth: int = 6) -> bool:

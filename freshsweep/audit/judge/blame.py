@@ -16,14 +16,14 @@ import torch
 
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import native, readers
-from freshsweep.audit.heap.dealings import Dealings, lies_in, touches
 from freshsweep.audit.heap.owners import Owners, home_of
 from freshsweep.audit.heap.place import Change
-from freshsweep.audit.heap.reach import attribute
-from freshsweep.audit.heap.readers import ABSENT, VALUES, namespace
-from freshsweep.audit.heap.vocabulary import LONGEST_STRING
+from freshsweep.audit.heap.readers import ABSENT, VALUES
 from freshsweep.audit.judge.evidence import Evidence
-from freshsweep.audit.names import CLOSERS, is_a, is_setter, words
+from freshsweep.audit.names import CLOSERS, is_a, is_setter, namespace, words
+from freshsweep.audit.source.dealings import Dealings, lies_in, touches
+from freshsweep.audit.source.reach import attribute
+from freshsweep.audit.source.vocabulary import LONGEST_STRING
 from freshsweep.model.record import SOME_LIBRARY
 
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)

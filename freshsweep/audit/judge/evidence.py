@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
-from freshsweep.audit.heap import readers
 from freshsweep.audit.heap.place import Change
-from freshsweep.audit.heap.vocabulary import Vocabulary
-from freshsweep.audit.names import is_a
+from freshsweep.audit.names import is_a, namespace
+from freshsweep.audit.source.vocabulary import Vocabulary
 
 _SWITCHES = ("enable", "disable")
 _SETTERS = ("set", "use_", "register", "configure", "install", "add", "update")
@@ -18,7 +17,7 @@ _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 def _functions(owner: object) -> Iterator[CodeType]:
     scope = owner if is_a(owner, (type, ModuleType)) else type(owner)
-    for value in list(readers.namespace(scope).values()):
+    for value in list(namespace(scope).values()):
         if type(value) is property:
             value = value.fget
         elif type(value) in (staticmethod, classmethod):

@@ -15,10 +15,10 @@ from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, readers
 from freshsweep.audit.heap.holdings import Holding
 from freshsweep.audit.heap.place import USER, Change, Place
-from freshsweep.audit.heap.readers import ABSENT, VALUES, namespace, same
-from freshsweep.audit.heap.vocabulary import Vocabulary
+from freshsweep.audit.heap.readers import ABSENT, VALUES, same
 from freshsweep.audit.judge.evidence import Evidence
-from freshsweep.audit.names import code_name, is_a
+from freshsweep.audit.names import code_name, is_a, namespace
+from freshsweep.audit.source.vocabulary import Vocabulary
 from freshsweep.system import user_code
 
 _CODE = (*by_type.CALLABLES, type, ModuleType)

@@ -9,10 +9,10 @@ from typing import Any
 
 from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.heap.owners import EVERYWHERE
-from freshsweep.audit.heap.reach import attribute
-from freshsweep.audit.heap.readers import VALUES, namespace
-from freshsweep.audit.names import is_a, module_of, show
+from freshsweep.audit.heap.readers import VALUES
+from freshsweep.audit.names import is_a, module_of, namespace, show
 from freshsweep.audit.probe import Audit, Effort, Probe
+from freshsweep.audit.source.reach import attribute
 from freshsweep.model.record import Finding
 
 _NOUNS = ("config", "configuration", "options", "settings", "flags")

@@ -15,16 +15,16 @@ import torch
 
 from freshsweep.audit.attribution import Attribution
 from freshsweep.audit.heap import readers
-from freshsweep.audit.heap.dealings import touches
 from freshsweep.audit.heap.graph import Graph
 from freshsweep.audit.heap.holdings import Weigher
 from freshsweep.audit.heap.place import Change, Place
-from freshsweep.audit.heap.reach import Reach
 from freshsweep.audit.judge import survivors
 from freshsweep.audit.judge.blame import Blame
 from freshsweep.audit.judge.review import Review
-from freshsweep.audit.names import is_a
+from freshsweep.audit.names import is_a, namespace
 from freshsweep.audit.probe import Audit, Effort, Probe
+from freshsweep.audit.source.dealings import touches
+from freshsweep.audit.source.reach import Reach
 from freshsweep.model.record import Finding
 
 _LOWEST_ADDRESS = 1 << 22
@@ -52,6 +52,8 @@ class Objects(Probe):
         self.owners, self._dealings = attribution.owners, attribution.dealings
         self._blame = Blame(self.owners, self._dealings)
         self._graph = graph = Graph(self.owners, effort)
+        if effort is not Effort.VOUCH:
+            graph.known |= {id(obj): obj for obj in self.owners.lent}
         with _undisturbed():
             graph.add_root(logging.root.manager.loggerDict, "logging.root.manager.loggerDict", 1)
             modules = sys.modules.copy()
@@ -110,7 +112,7 @@ class Objects(Probe):
         if name in sys.modules:
             with _undisturbed():
                 if code := getattr(spec.loader, "get_code", lambda _: None)(name):
-                    self.owners.vocabulary.learn(code, readers.namespace(sys.modules[name]))
+                    self.owners.vocabulary.learn(code, namespace(sys.modules[name]))
                 self._graph.modules.before[name] = sys.modules[name]
                 self._graph.add_modules({name: sys.modules[name]})
                 self._graph.walk()
@@ -209,7 +211,7 @@ def _is_dropped(place: Place) -> bool:
     """Newer Pythons add a logger's handler to its list, but remove it from a copy."""
     logger = place.parent and place.parent.obj
     is_list = is_a(logger, logging.Logger) and place.key == "handlers"
-    return is_list and readers.namespace(logger).get("handlers") is not place.obj
+    return is_list and namespace(logger).get("handlers") is not place.obj
 
 
 def _may_be_keyed_by_id(change: Change) -> bool:

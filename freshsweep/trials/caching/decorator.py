@@ -62,9 +62,14 @@ class CachedFunction(Generic[T]):
         vars(self).update(attributes)
         self._memo = functools.cache(self._compute)
         if scope.importing and not self.label:
-            self.label = self.plain_label()
-            while IMPORTED.setdefault(self.label, self) is not self:
-                self.label = self.label._replace(earlier=self.label.earlier + 1)
+            self.count_as_imported()
+
+    def count_as_imported(self) -> None:
+        """Every fork of this process has it, and finds it by its label."""
+        self._memo.cache_clear()
+        self.label = self.plain_label()
+        while IMPORTED.setdefault(self.label, self) is not self:
+            self.label = self.label._replace(earlier=self.label.earlier + 1)
 
     def __copy__(self) -> CachedFunction[T]:
         return self

@@ -1,1 +1,1 @@
-"""A trial that is a function: importing it, or sending it from the caller."""
+"""A trial that is a function: importing it, or finding it in a fork of the caller."""

@@ -37,6 +37,7 @@ _THREAD_LIMITS = {  # For each kind of pool, the variables in the order that it 
     "blis": ("BLIS_NUM_THREADS", "OMP_NUM_THREADS"),
 }
 _THREAD_VARIABLES = {name for names in _THREAD_LIMITS.values() for name in names}
+_SET_BY_POOLS = re.compile(r"_THREADS$|^ENABLE_IPC$")
 _LARGEST_SEED = 1 << 64  # NumPy takes 128 bits from the system where it is given none.
 _LIBC = ctypes.CDLL(None)
 
@@ -44,12 +45,22 @@ APPLIED_VARIABLES: set[str] = set()
 """In a pool's child, those that the loaded native libraries obey without being loaded anew."""
 _variables: dict[str, str] = {}
 """As the template has them."""
+_limits_in_force: dict[str, int] | None = None
+"""None for those of the variables that the process has started with."""
+_import_was_watched = True
 _read_by_import: set[str] = set()
 _seeded_by_import: set[str] = set()
 _python_state: Any = None
 """As the import has left it. Python seeds this generator anew at every fork."""
 _unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
 _unseeded_bits: list[np.random.BitGenerator] = []
+
+
+def descend_from_caller() -> None:
+    """In the snapshot, whose libraries were loaded under other variables, with nobody watching."""
+    global _limits_in_force, _import_was_watched
+    _limits_in_force, _import_was_watched = _thread_limits(os.environ), False
+    _set_limits(_limits_in_force)
 
 
 def note_variables() -> None:
@@ -124,8 +135,13 @@ def suits(env: Mapping[str, str]) -> bool:
     changed = {name for name, _ in env.items() ^ _variables.items()} - _THREAD_VARIABLES
     if any(_READ_AT_START.match(name) for name in changed):
         return False
-    is_read = any(name in _read_by_import for name in changed if not name.startswith("FRESHSWEEP_"))
-    return not is_read and all(_thread_limits(env).values())
+    return not any(map(_may_have_been_read, changed)) and all(_thread_limits(env).values())
+
+
+def _may_have_been_read(name: str) -> bool:
+    if name.startswith("FRESHSWEEP_"):
+        return False
+    return name in _read_by_import if _import_was_watched else not _SET_BY_POOLS.search(name)
 
 
 def _thread_limits(env: Mapping[str, str]) -> dict[str, int]:
@@ -147,13 +163,16 @@ class _ThreadPools(threadpoolctl.ThreadpoolController):  # type: ignore[misc]
 def limit_threads() -> None:
     """To what the environment now says, also in libraries that are preloaded and not imported."""
     APPLIED_VARIABLES.update(_THREAD_VARIABLES)
-    wanted, before = _thread_limits(os.environ), _thread_limits(procfs.variables_at_start())
-    if wanted == before:
-        return
+    wanted = _thread_limits(os.environ)
+    if wanted != (_limits_in_force or _thread_limits(procfs.variables_at_start())):
+        _set_limits(wanted)
+
+
+def _set_limits(limits: dict[str, int]) -> None:
     for pool in _ThreadPools().lib_controllers:
-        if limit := wanted.get(pool.internal_api):
+        if limit := limits.get(pool.internal_api):
             pool.set_num_threads(limit)
-    torch.set_num_threads(wanted["torch"])
+    torch.set_num_threads(limits["torch"])
 
 
 def renew_generators() -> None:

@@ -1,9 +1,6 @@
 """What Python does as it exits, for a process that leaves through `os._exit`."""
 
 import atexit
-import ctypes
-import gc
-import io
 import logging
 import multiprocessing.util
 import sys
@@ -12,8 +9,9 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
+from freshsweep.system.open_files import flush_files
+
 _THREAD_PATIENCE_S = 3.0
-_LIBC = ctypes.CDLL(None)
 
 
 def disown_exit_handlers() -> None:
@@ -75,18 +73,3 @@ def _finish_threads() -> None:
 def _unfinished_threads() -> list[threading.Thread]:
     main = threading.main_thread()
     return [one for one in threading.enumerate() if not one.daemon and one is not main]
-
-
-def flush_files() -> None:
-    """Write out what unclosed files and TensorBoard's writers still hold."""
-    survivors = gc.get_objects()
-    kinds = {kind for kind in set(map(type, survivors)) if _buffers_output(kind)}
-    for stream in [sys.stdout, sys.stderr, *(obj for obj in survivors if type(obj) in kinds)]:
-        with suppress(Exception):
-            stream.flush()
-    _LIBC.fflush(None)
-
-
-def _buffers_output(kind: type) -> bool:
-    buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    return kind in buffered or kind.__name__ == "_AsyncWriter"

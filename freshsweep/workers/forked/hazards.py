@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from freshsweep.model.record import Finding
-from freshsweep.system import processes, procfs
+from freshsweep.system import open_files, processes, procfs
 from freshsweep.system.processes import children
 from freshsweep.workers.forked.culprits import Culprit, Culprits
 
@@ -18,8 +18,9 @@ _UNNAMED = "a descriptor for events"
 
 
 def reopen(descriptor: int, offset: int) -> None:
-    """A file that the import opened for reading. Each worker needs an offset of its own."""
-    fresh = procfs.open_again(descriptor)
+    """A file that was opened for reading. Each worker needs an offset of its own."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    fresh = procfs.open_again(descriptor, flags)
     os.lseek(fresh, offset, os.SEEK_SET)
     os.dup2(fresh, descriptor, inheritable=os.get_inheritable(descriptor))
     os.close(fresh)
@@ -48,7 +49,8 @@ class ImportWatch:
 
     def offsets(self) -> dict[int, int]:
         """Of the files to `reopen`, by their descriptors."""
-        files = filter(_is_read_only_file, self._new_descriptors())
+        logs = open_files.text_descriptors()
+        files = [number for number in _descriptors() if number not in logs and _is_read(number)]
         return {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in files}
 
     def hazards(self) -> list[Hazard]:
@@ -136,6 +138,14 @@ def _descriptors() -> dict[int, str]:
 def _is_read_only_file(descriptor: int) -> bool:
     read_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
     return read_only and stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def _is_read(descriptor: int) -> bool:
+    """Beside what the import opens, there may be what the caller of `optimize` has opened."""
+    readable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+    status = os.fstat(descriptor)
+    is_lock = not status.st_size and not _is_read_only_file(descriptor)
+    return readable and stat.S_ISREG(status.st_mode) and not is_lock
 
 
 def _is_safe_to_share(descriptor: int, name: str) -> bool:

@@ -16,9 +16,10 @@ from freshsweep.audit.probe import Audit, Effort
 from freshsweep.errors import Refused
 from freshsweep.trials.command.script import Script, resolve_python
 from freshsweep.trials.forwarding import ForwardingStudy
-from freshsweep.trials.function import importing, shipping
+from freshsweep.trials.function import importing, inherited
 from freshsweep.trials.seeding import seed_generators
-from freshsweep.wire.messages import Command, Plan, Shipped
+from freshsweep.trials.shipping import parcel
+from freshsweep.wire.messages import Command, FromCaller, Inherited, Plan, Shipped
 
 # An audit that takes longer than a new process would is not worth finishing.
 _CPU_AUDIT_S = 0.25
@@ -50,13 +51,16 @@ class Program:
             # Unlike `set_start_method`, this leaves the choice open for the user's code.
             vars(_default_context)["_default_context"] = multiprocessing.get_context("fork")
         with importing.sweeps_forbidden():
+            if isinstance(plan.objective, Inherited):
+                return cls(*inherited.take(plan), [])
             if isinstance(plan.objective, Shipped):
-                return cls(study, *shipping.unpack(plan.objective, study))
+                return cls(study, *parcel.unpack(plan.objective, study))
             if isinstance(plan.objective, Command):
                 if script := Script.parse(plan.objective.argv):
                     script.preload()
                 _check_program(plan.objective.argv)
                 return cls(study, None, [])
+            assert isinstance(plan.objective, str)
             sys.argv[:] = [plan.objective.rpartition(":")[0]]
             return cls(study, importing.load(plan.objective, plan.root), [])
 
@@ -65,7 +69,8 @@ class Program:
         if plan.checking or (plan.settings.isolation == "audited" and not plan.ranks):
             effort = Effort.VOUCH
         if self.objective is not None:
-            self.auditor = Auditor(self.objective, effort)
+            is_a_librarys = isinstance(plan.objective, FromCaller) and plan.objective.is_a_librarys
+            self.auditor = Auditor(self.objective, effort, is_a_librarys=is_a_librarys)
 
     def call(self, trial: optuna.Trial) -> object:
         assert self.objective is not None

@@ -16,9 +16,10 @@ import torch
 from freshsweep.audit.auditor import import_probes
 from freshsweep.audit.probe import Effort
 from freshsweep.errors import Refused
-from freshsweep.system import processes
+from freshsweep.system import open_files, processes
 from freshsweep.system.doubts import Doubts
 from freshsweep.trials import outcomes
+from freshsweep.trials.pools import inheritance
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Preload
 from freshsweep.wire.messages import Boot, Command, Down, Exited, Fork, Forked, Imported, Kill, Plan
@@ -33,8 +34,15 @@ _ORPHAN_PATIENCE_S = 10.0
 _TEMPLATE_PATIENCE_S = 1.0
 
 
+def prepare_snapshot() -> None:
+    """Once, for all the templates that it will fork."""
+    with torch.device("cpu"):  # The caller's default device must not make an import start CUDA.
+        warmup.import_what_trials_need(DOUBTS)
+    inheritance.descend_from_caller()
+
+
 def main(descriptor: int) -> None:
-    faulthandler.enable()
+    faulthandler.enable(2)
     warmup.import_what_trials_need(DOUBTS)
     channel = Channel.inherited(descriptor)
     channel.receive()  # `ImportNews`
@@ -62,7 +70,7 @@ def main(descriptor: int) -> None:
         except BaseException as error:
             channel.send(Down(_explain(error), for_good=True))
             return
-    exiting.flush_files()
+    open_files.flush_files()
     found = watch.hazards() if program else []
     if program and not found:
         program.take_baseline(plan, Effort.NAME)
@@ -196,7 +204,7 @@ class Template:
             from freshsweep.workers.preloading.learning import learn  # Few sweeps need it.
 
             answer, offsets = learn(order, self._late)
-            exiting.flush_files()
+            open_files.flush_files()
             channel.send(answer)
             if answer.reasons:
                 processes.kill_descendants()

@@ -22,7 +22,7 @@ from freshsweep.model.record import Memory
 from freshsweep.system import kept_code, nvml, procfs
 from freshsweep.system.doubts import Doubts
 from freshsweep.system.trial_files import TrialFiles
-from freshsweep.trials import context, outcomes
+from freshsweep.trials import context, outcomes, wandb_runs
 from freshsweep.trials.command.execution import CommandRun
 from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
@@ -67,7 +67,7 @@ class WorkerProcess:
         self._import_s = 0.0
         exiting.disown_exit_handlers()
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            faulthandler.register(signal.SIGTERM, chain=True)  # Shows where a hung trial was.
+            faulthandler.register(signal.SIGTERM, 2, chain=True)  # Shows where a hung trial was.
         if not isinstance(plan.objective, Command):  # A script is forked once more.
             warmup.renew_thread_pool()
         self._mark_baseline()
@@ -159,7 +159,8 @@ class WorkerProcess:
             return outcomes.from_value(value, len(self._plan.directions))
 
         try:
-            return self._measure(call, task.seed)
+            result, meter = self._measure(call, task.seed)
+            return dataclasses.replace(result, wandb_run=wandb_runs.left_open()), meter
         finally:
             LINK.close()
             context.enter(None)

@@ -15,14 +15,14 @@ from torch.utils._config_module import ConfigModule
 
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, raw, readers
-from freshsweep.audit.heap.readers import ABSENT, Reader, namespace, same
-from freshsweep.audit.names import is_a, module_of
+from freshsweep.audit.heap.readers import ABSENT, Reader, same
+from freshsweep.audit.names import SCALARS, is_a, module_of, namespace
 
 _DEPTH = 3  # Steps below a module or a class.
 _MOST_ITEMS = 20_000  # Of a dict. A list or a set is compared member by member, and may have less.
 _MOST_MEMBERS = 100
 _PATCHED_IN_PLACE = ("torch.nn.", "torch.optim.")
-_SCALARS = frozenset(map(id, readers.SCALARS))
+_SCALARS = frozenset(map(id, SCALARS))
 _NOT_OURS_TO_UNDO = frozenset(
     {"_frozen_importlib", "_thread", "_weakrefset", "freshsweep", "threading", "weakref"}
 )

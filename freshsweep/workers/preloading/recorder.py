@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from freshsweep.audit.heap import readers
-from freshsweep.audit.names import is_a, module_of
+from freshsweep.audit.names import is_a, module_of, namespace
 from freshsweep.system import processes, procfs, user_code
 from freshsweep.workers.forked.hazards import things
 from freshsweep.workers.preloading import effects
@@ -79,7 +79,7 @@ class Recorder:
             loaded = run(spec)
             package, _, child = spec.name.rpartition(".")
             if is_a(sys.modules.get(package), ModuleType):  # Python's next step, and this one's.
-                readers.namespace(sys.modules[package])[child] = loaded
+                namespace(sys.modules[package])[child] = loaded
             return loaded
         except BaseException:
             module.failed = True
@@ -211,12 +211,12 @@ def _mapped_files() -> set[str]:
 
 
 def _globals(module: object) -> list[object]:
-    return list(readers.namespace(module).values()) if is_a(module, ModuleType) else []
+    return list(namespace(module).values()) if is_a(module, ModuleType) else []
 
 
 def _home(value: Any) -> str:
     if type(value) is FunctionType:
         return str(value.__module__)
     if is_a(value, ModuleType):
-        return str(readers.namespace(value).get("__name__"))
+        return str(namespace(value).get("__name__"))
     return module_of(value) if is_a(value, type) else ""

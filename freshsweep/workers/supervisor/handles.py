@@ -18,10 +18,19 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.system import processes
 from freshsweep.wire.channel import Channel, listen
 from freshsweep.wire.imports import ImportNews, Preload
-from freshsweep.wire.messages import Boot, EarlyTemplate, Fork, Kill, Launch, Released, Result
+from freshsweep.wire.messages import (
+    Boot,
+    EarlyTemplate,
+    Fork,
+    Inherited,
+    Kill,
+    Launch,
+    Released,
+    Result,
+)
 from freshsweep.workers.supervisor.import_log import ImportLog
 
-_TEMPLATE = "freshsweep.workers.forked.template"
+TEMPLATE = "freshsweep.workers.forked.template"
 
 
 @dataclass(eq=False)
@@ -122,13 +131,17 @@ class TemplateHandle:
 
 
 class FirstTemplate(TemplateHandle):
-    """One that is a new interpreter."""
+    """One that is a new interpreter, or a fork of the snapshot."""
 
     def __init__(
         self, launch: Launch, news: socket.socket, log: ImportLog, *, imports: bool
     ) -> None:
         self._keeper: subprocess.Popen[bytes] | None = None
-        super().__init__(self._adopt(launch.early_template) or self._start(launch))
+        self.keeper_pid: int | None = None
+        if isinstance(objective := launch.plan.objective, Inherited):
+            super().__init__(_ask_snapshot(objective))
+        else:
+            super().__init__(self._adopt(launch.early_template) or self._start(launch))
         self._order(ImportNews(), news.fileno(), log.inlet)
         self.channel.post(Boot(launch.plan, launch.gpus, imports))
 
@@ -150,13 +163,20 @@ class FirstTemplate(TemplateHandle):
     def abandon(self) -> None:
         """For one that has frozen, and so would not notice that its channel closes."""
         for signum in (signal.SIGTERM, signal.SIGCONT):
-            processes.signal_all([self.keeper_pid], signum)
+            processes.signal_all([self.keeper_pid] if self.keeper_pid else [], signum)
 
     def close(self, patience_s: float = 0.0) -> None:
         """A template that is given time runs the exit handlers of the user's import."""
         self.channel.close()
         if self._keeper:
             end_template(self._keeper, patience_s)
+
+
+def _ask_snapshot(objective: Inherited) -> Channel:
+    try:
+        return Channel.connect(objective.address)
+    except ConnectionError:
+        raise OSError("the fork of your program that trials start from has died") from None
 
 
 @contextmanager
@@ -181,4 +201,4 @@ def _start_template(
     line: socket.socket, env: Mapping[str, str], log: Path
 ) -> subprocess.Popen[bytes]:
     with log.open("ab") as output:
-        return processes.start_kept(_TEMPLATE, line.fileno(), env=env, output=output.fileno())
+        return processes.start_kept(TEMPLATE, line.fileno(), env=env, output=output.fileno())

@@ -87,7 +87,8 @@ class Stalls:
 
     def _has_stopped_template(self, workers: Collection[WorkerHandle]) -> bool:
         """A stopped worker is continued instead, since it may hold hours of work."""
-        keeper = self._templates.keeper_pid
+        if (keeper := self._templates.keeper_pid) is None:
+            return False
         self._stopped.advance(filter(procfs.is_stopped, (keeper, *processes.descendants(keeper))))
         for pid in self._stopped.just_past(FROZEN_S):
             if any(worker.pid == pid for worker in workers):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from freshsweep.model.paths import SweepPaths
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Clashed, Noticed, Preload, Preloaded
-from freshsweep.wire.messages import Down, Exited, Forked, Imported, Launch, Siblings
+from freshsweep.wire.messages import Down, Exited, Forked, Imported, Kept, Launch, Siblings
 from freshsweep.workers.supervisor.handles import FirstTemplate, TemplateHandle, WorkerHandle
 from freshsweep.workers.supervisor.import_log import ImportLog
 from freshsweep.workers.supervisor.lessons import Lessons
@@ -46,7 +46,7 @@ class Templates:
         self._learner: _Learner | None = None
 
     @property
-    def keeper_pid(self) -> int:
+    def keeper_pid(self) -> int | None:
         return self._first.keeper_pid
 
     @property
@@ -86,7 +86,9 @@ class Templates:
             messages = template.channel.drain()
             yield from self._clashes()  # What was sent before those is heard before them.
             for message in messages:
-                if not isinstance(message, Imported):
+                if isinstance(message, Kept):
+                    self._first.keeper_pid = message.keeper_pid
+                elif not isinstance(message, Imported):
                     yield message
                 elif message.is_shared or self.spoilt:
                     self.is_ready = True

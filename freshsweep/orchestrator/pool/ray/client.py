@@ -27,7 +27,7 @@ from freshsweep.orchestrator.pool.ray.protocol import (
 from freshsweep.system.machine import check_open_files, local_gpus
 from freshsweep.system.stopwatch import Stopwatch
 from freshsweep.trials.nesting import refuse_inside_a_trial
-from freshsweep.wire.messages import QUIET_WAIT_S, Down, EarlyTemplate, Note, Order, Plan
+from freshsweep.wire.messages import QUIET_WAIT_S, Down, EarlyTemplate, Inherited, Note, Order, Plan
 from freshsweep.workers.supervisor.handles import template_ahead
 
 FROZEN_S = 15.0
@@ -62,6 +62,11 @@ class RayPool:
         self._fallen: Stopwatch[int] = Stopwatch()
         self._next_id = self._restarts = 0
 
+    @property
+    def local_variables(self) -> dict[str, str]:
+        """The whole environment of a trial on this machine."""
+        return self._env.on_node({})
+
     def prepare(self) -> None:
         """Start the first template, which imports torch while the study opens and Ray starts."""
         if self.is_cluster or self._early_template:
@@ -71,11 +76,12 @@ class RayPool:
         except OSError as error:
             problem = f"The sweep's folder {self._folder} cannot be made: {error.strerror}"
             raise Refused(problem) from None
-        ahead = template_ahead(self._env.on_node({}), SweepPaths(self._folder).import_log)
+        ahead = template_ahead(self.local_variables, SweepPaths(self._folder).import_log)
         self._early_template = self._cleanup.enter_context(ahead)
 
     def start(self, plan: Plan) -> None:
-        self.prepare()
+        if not isinstance(plan.objective, Inherited):
+            self.prepare()
         self._request = Open(plan, self._env, passwords.known(), self._address)
         self._cleanup.callback(self._close_line)
         if self.is_cluster:

@@ -17,9 +17,9 @@ from typing import Any
 
 import optuna
 
+from freshsweep.audit.names import SCALARS
 from freshsweep.system.user_code import user_modules
 
-_SCALARS = (type(None), bool, int, float, complex, str, bytes, range)
 _MOST_ITEMS = 100_000
 _MISSING = object()
 
@@ -28,7 +28,7 @@ Address = tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
+class ModuleGlobals:
     """One module, as the caller has it."""
 
     values: dict[Address, bytes]
@@ -36,19 +36,19 @@ class Snapshot:
     studies: list[Address]
 
 
-def snapshots(study: optuna.Study) -> dict[str, Snapshot]:
+def read_globals(study: optuna.Study) -> dict[str, ModuleGlobals]:
     taken = {}
     for name, module in user_modules().items():
         if module.__name__ == "__main__":
             continue
-        snapshot = taken[name] = Snapshot({}, {}, [])
+        held = taken[name] = ModuleGlobals({}, {}, [])
         for address, value in _entries(module):
             if value is study:
-                snapshot.studies.append(address)
-            elif _is_plain(value):
-                snapshot.values[address] = pickle.dumps(value)
+                held.studies.append(address)
+            elif is_plain(value):
+                held.values[address] = pickle.dumps(value)
             elif not isinstance(value, ModuleType):
-                snapshot.types[address] = _type_name(value)
+                held.types[address] = _type_name(value)
     return taken
 
 
@@ -59,7 +59,7 @@ def _entries(module: ModuleType) -> Iterator[tuple[Address, Any]]:
         yield (name,), value
         if _holds_settings(value, module):
             for attribute, inner in list(getattr(value, "__dict__", {}).items()):
-                if not attribute.startswith("_") and _is_plain(inner):
+                if not attribute.startswith("_") and is_plain(inner):
                     yield (name, attribute), inner
 
 
@@ -68,7 +68,7 @@ def _holds_settings(value: Any, module: ModuleType) -> bool:
     return cls in (SimpleNamespace, argparse.Namespace) or cls.__module__ == module.__name__
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     items = [value]
     for item in items:
         cls = type(item)
@@ -77,7 +77,7 @@ def _is_plain(value: Any) -> bool:
             if len(items) + len(inner) > _MOST_ITEMS:
                 return False
             items += [*inner, *inner.values()] if type(inner) is dict else inner
-        elif not (cls in _SCALARS or issubclass(cls, PurePath) or _is_library_scalar(cls)):
+        elif not (cls in SCALARS or issubclass(cls, PurePath) or _is_library_scalar(cls)):
             return False
     return True
 
@@ -95,7 +95,7 @@ def _type_name(value: Any) -> str:
 class Restorer:
     """An import hook: each of the user's modules gets the caller's values once it has run."""
 
-    def __init__(self, taken: dict[str, Snapshot], study: optuna.Study) -> None:
+    def __init__(self, taken: dict[str, ModuleGlobals], study: optuna.Study) -> None:
         self._taken = taken
         self._study = study
         self.warnings: list[str] = []
@@ -114,12 +114,12 @@ class Restorer:
             spec.loader.exec_module = execute_and_restore  # type: ignore[method-assign]
         return spec
 
-    def _restore(self, module: ModuleType, snapshot: Snapshot) -> None:
-        for address in snapshot.studies:
+    def _restore(self, module: ModuleType, held: ModuleGlobals) -> None:
+        for address in held.studies:
             _assign(module, address, self._study)
-        for address, pickled in snapshot.values.items():
+        for address, pickled in held.values.items():
             _assign(module, address, pickle.loads(pickled))
-        for (name,), expected in snapshot.types.items():
+        for (name,), expected in held.types.items():
             found = vars(module).get(name, _MISSING)
             if found is _MISSING or _type_name(found) != expected:
                 self.warnings.append(
@@ -134,7 +134,7 @@ def _assign(module: ModuleType, address: Address, value: Any) -> None:
     if not hasattr(owner, "__dict__"):
         return
     current: Any = vars(owner).get(address[-1], _MISSING)
-    if type(current) is type(value) and _is_plain(current) and current == value:
+    if type(current) is type(value) and is_plain(current) and current == value:
         return
     if type(current) is type(value) and type(value) in (dict, list, set):
         current.clear()  # In place: other modules may hold the same container.

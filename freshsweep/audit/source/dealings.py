@@ -9,10 +9,18 @@ from typing import Any
 from freshsweep.audit.heap import native
 from freshsweep.audit.heap.owners import EVERYWHERE, Owners, home_of
 from freshsweep.audit.heap.place import Change
-from freshsweep.audit.heap.reach import Reach, attribute
-from freshsweep.audit.heap.readers import SCALARS, namespace
-from freshsweep.audit.heap.vocabulary import Mention
-from freshsweep.audit.names import code_name, is_a, is_closer, is_mutator, is_setter, words
+from freshsweep.audit.names import (
+    SCALARS,
+    code_name,
+    is_a,
+    is_closer,
+    is_mutator,
+    is_setter,
+    namespace,
+    words,
+)
+from freshsweep.audit.source.reach import Reach, attribute
+from freshsweep.audit.source.vocabulary import Mention
 
 _SETTER_CALLS = 3
 _CLOSER_CALLS = 1

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from freshsweep.audit.heap.readers import SCALARS, namespace
-from freshsweep.audit.names import is_a
+from freshsweep.audit.names import SCALARS, is_a, namespace
 
 _MOST_FUNCTIONS = 60
 _CALLED = ("__init__", "__call__")
