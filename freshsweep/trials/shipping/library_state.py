@@ -4,14 +4,16 @@ The variables that a line of setup can reach are read in the caller. A template 
 the library anew is then made to agree, and a line that has left no trace there is named.
 """
 
-import importlib
+import functools
 import io
 import itertools
 import logging
+import pkgutil
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import getitem
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -27,11 +29,11 @@ _CALLS = 3
 _DEPTH = 4
 _MOST_PARTS = 5_000
 _MISSING = object()
-_STARTER = "init"
-"""What such a function starts, such as a tracker's run, is no setting."""
 
 Variable = tuple[str, str, str]
 """A module, a class in it or "", and a name."""
+_Sentinels = dict[int, tuple[Any, ...]]
+"""By their ids: the variable that holds each, and its key there if that is a dict."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class Reading:
     mark: object
     """Equal for two values that can stand in for each other, apart from their parts."""
     pickled: bytes | None
-    parts: dict[Any, "Reading"] | None
+    parts: Mapping[Any, "Reading"] | None
+
+
+_Difference = tuple[Any, Any, Reading | None]
+"""An owner, a key, and what the caller has there."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +57,43 @@ class LibrarySetup:
     readings: dict[Variable, Reading]
 
 
+class _StatePickler(ScriptPickler):
+    """A library knows its sentinels by their identity, so they are sent by their names."""
+
+    def __init__(self, file: io.BytesIO, study: optuna.Study, sentinels: _Sentinels) -> None:
+        super().__init__(file, study)
+        self._sentinels = sentinels
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) in self._sentinels:
+            return _fetched, self._sentinels[id(obj)]
+        if type(obj) is object:
+            raise TypeError("A sentinel has no name.")
+        return super().reducer_override(obj)
+
+
+def _sentinels(reached: dict[Variable, Any], apart_from: object) -> _Sentinels:
+    found: _Sentinels = {}
+    for variable, value in reached.items():
+        if value is not apart_from:
+            found[id(value)] = (variable,)
+            defaults = value if type(value) is dict and "default" in words(variable[2]) else {}
+            found |= {id(default): (variable, key) for key, default in defaults.items()}
+    return found
+
+
+def _fetched(variable: Variable, *keys: object) -> object:
+    module, cls, name = variable
+    return functools.reduce(getitem, keys, getattr(pkgutil.resolve_name(f"{module}:{cls}"), name))
+
+
 def read_setup(study: optuna.Study) -> LibrarySetup:
     setup = LibrarySetup({}, {})
     for line in setup_lines():
-        reached = {} if line.names[-1].startswith(_STARTER) else _reached_by(line)
+        reached = _reached_by(line) if line.is_a_setting else {}
         for variable, value in reached.items():
             if variable not in setup.readings:
-                setup.readings[variable] = _read(value, _DEPTH, study)
+                setup.readings[variable] = _read(value, _DEPTH, study, _sentinels(reached, value))
         is_of_loggers = "verbosity" in words(line.names[-1])
         description = f"`{'.'.join(line.names)}` ({line.place})"
         setup.lines[description] = list(reached), line.is_behind and not is_of_loggers
@@ -66,23 +102,28 @@ def read_setup(study: optuna.Study) -> LibrarySetup:
 
 def apply_setup(setup: LibrarySetup, study: optuna.Study) -> list[str]:
     """Gives a warning for the lines that do not reach the trials."""
-    changed, failed, absent = set(), set(), set()
-    for variable, reading in setup.readings.items():
+    differences: dict[Variable, list[_Difference]] = {}
+    absent, failed = set(), set()
+    for variable, reading in setup.readings.items():  # First all, since two may be one object.
+        module, cls, name = variable
         try:
-            owner = importlib.import_module(variable[0])
+            owner = pkgutil.resolve_name(f"{module}:{cls}")
+            differences[variable] = list(_differences(owner, name, reading))
         except ImportError:  # No trial on this node can use it.
             absent.add(variable)
-            continue
-        try:
-            owner = getattr(owner, variable[1]) if variable[1] else owner
-            if _merge(owner, variable[2], reading, study):
-                changed.add(variable)
         except Exception:
             failed.add(variable)
+    for variable, found in differences.items():
+        for difference in found:
+            try:
+                _settle(*difference, study)
+            except Exception:
+                failed.add(variable)
+    traced = absent.union(filter(differences.get, differences))
     lost = [
         description
-        for description, (variables, is_traced) in setup.lines.items()
-        if failed & {*variables} or (is_traced and not (changed | absent) & {*variables})
+        for description, (variables, must_show) in setup.lines.items()
+        if failed.intersection(variables) or (must_show and traced.isdisjoint(variables))
     ]
     advice = "Move that into the objective, or into a module of yours that it uses."
     return [f"The trials may lack the effect of {', '.join(lost)}. {advice}"] if lost else []
@@ -114,7 +155,7 @@ def _is_state(value: object) -> bool:
 
 
 def _is_cache(key: object) -> bool:
-    return type(key) is str and words(key)[-1:] in (("cache",), ("lock",))
+    return type(key) is str and words(key)[-1:] in (("cache",), ("lock",), ("locks",))
 
 
 def _mark(value: Any) -> object:
@@ -128,40 +169,47 @@ def _mark(value: Any) -> object:
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    if is_a(value, dict):
-        found: Iterable[tuple[Any, Any]] = dict.items(value)
-    elif is_a(value, threading.local):
-        found = vars(value).items()
-    elif _is_state(value) and type(value).__dictoffset__ and not is_a(value, logging.Logger):
-        found = namespace(value).items()
-    else:
+    has_parts = is_a(value, (dict, threading.local)) or type(value).__dictoffset__
+    if not (has_parts and _is_state(value)) or is_a(value, (logging.Logger, io.IOBase)):
         return None
-    parts = {key: part for key, part in found if not _is_cache(key)}
+    parts = {key: part for key, part in dict.items(_entries(value)) if not _is_cache(key)}
     is_readable = len(parts) <= _MOST_PARTS and all(is_plain(k) or is_a(k, type) for k in parts)
     return parts if is_readable else None
 
 
-def _read(value: Any, depth: int, study: optuna.Study) -> Reading:
+def _read(value: Any, depth: int, study: optuna.Study, sentinels: _Sentinels) -> Reading:
     pickled, parts = None, _parts(value) if depth else None
     with suppress(Exception):
-        ScriptPickler(file := io.BytesIO(), study).dump(value)
+        _StatePickler(file := io.BytesIO(), study, sentinels).dump(value)
         pickled = file.getvalue()
-    readings = parts and {key: _read(part, depth - 1, study) for key, part in parts.items()}
-    return Reading(_mark(value), pickled, None if parts is None else dict(readings or {}))
+    if parts is not None:
+        parts = {key: _read(part, depth - 1, study, sentinels) for key, part in parts.items()}
+    return Reading(_mark(value), pickled, parts)
 
 
-def _merge(owner: Any, key: Any, reading: Reading, study: optuna.Study) -> bool:
+def _entries(owner: Any) -> dict[Any, Any]:
+    if is_a(owner, dict):
+        return owner
+    return vars(owner) if is_a(owner, threading.local) else namespace(owner)
+
+
+def _differences(owner: Any, key: Any, reading: Reading) -> Iterator[_Difference]:
+    current = dict.get(_entries(owner), key, _MISSING)
+    if current is _MISSING or _mark(current) != reading.mark:
+        yield owner, key, reading
+    elif reading.parts is not None and (parts := _parts(current)) is not None:
+        if is_a(current, dict):
+            yield from ((current, gone, None) for gone in parts.keys() - reading.parts.keys())
+        for name, part in reading.parts.items():
+            yield from _differences(current, name, part)
+
+
+def _settle(owner: Any, key: Any, reading: Reading | None, study: optuna.Study) -> None:
     """In place where it can be, since other modules may hold the same container."""
-    table = owner if is_a(owner, dict) else vars(owner)
-    current = dict.get(table, key, _MISSING) if is_a(table, dict) else table.get(key, _MISSING)
-    if current is not _MISSING and _mark(current) == reading.mark:
-        if reading.parts is None or (parts := _parts(current)) is None:
-            return False
-        removed = parts.keys() - reading.parts.keys() if is_a(current, dict) else set()
-        for gone in removed:
-            dict.pop(current, gone)
-        merged = [_merge(current, name, part, study) for name, part in reading.parts.items()]
-        return bool(removed) or any(merged)
+    if reading is None:
+        dict.pop(owner, key, None)
+        return
+    current: Any = dict.get(_entries(owner), key)
     value = ScriptUnpickler(reading.pickled or b"", study).load()
     if type(current) is type(value) and type(value) in (list, set):
         current.clear()
@@ -169,5 +217,4 @@ def _merge(owner: Any, key: Any, reading: Reading, study: optuna.Study) -> bool:
     elif is_a(owner, type):
         setattr(owner, key, value)
     else:
-        dict.__setitem__(table, key, value)
-    return True
+        dict.__setitem__(_entries(owner), key, value)

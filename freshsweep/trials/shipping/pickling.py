@@ -1,5 +1,6 @@
 """Pickling what a script holds: also its locks, its logs and its libraries' single objects."""
 
+import fcntl
 import functools
 import io
 import marshal
@@ -47,7 +48,8 @@ class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(obj),)
         if type(obj) in _LOCKS:
             return _new, (_LOCKS[type(obj)],)
-        if _is_log(obj):
+        if _is_log(obj):  # The caller must not write over the trials' lines afterwards.
+            fcntl.fcntl(obj, fcntl.F_SETFL, fcntl.fcntl(obj, fcntl.F_GETFL) | os.O_APPEND)
             return _reopened, (os.path.abspath(obj.name), obj.encoding, obj.errors)
         if module_of(type(obj)).startswith("absl.") and type(obj).__name__ == "FlagValues":
             return _flags, (obj.flag_values_dict(), obj is sys.modules["absl.flags"].FLAGS)

@@ -22,18 +22,19 @@ def python_settings() -> Iterator[tuple[str, Callable[[], object]]]:
     if absl := sys.modules.get("absl.flags"):
         yield "absl's flags", partial(id, absl.FLAGS)  # Unpickling them sets them.
     yield "logging.disable", partial(logging.disable, logging.root.manager.disable)
+    libraries = sys.modules.keys() - {"__main__", *user_code.user_modules()}
     for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
         if isinstance(logger, logging.Logger) and not logger.name.startswith(("torch", "ray")):
-            yield from _of_logger(logger)
+            yield from _of_logger(logger, libraries)
 
 
-def _of_logger(logger: logging.Logger) -> Iterator[tuple[str, Callable[[], object]]]:
+def _of_logger(
+    logger: logging.Logger, libraries: set[str]
+) -> Iterator[tuple[str, Callable[[], object]]]:
     name = f'the logger "{logger.name}"'
     if logger.level:
         yield name, partial(logger.setLevel, logger.level)
-    package = logger.name.partition(".")[0]
-    is_a_librarys = package in sys.modules and package not in user_code.user_modules()
-    if logger.handlers and (package == "__main__" or not is_a_librarys):  # That adds its own.
+    if logger.handlers and logger.name.partition(".")[0] not in libraries:  # They add their own.
         yield f"the handlers of {name}", partial(_set, logger, logger.handlers, logger.propagate)
 
 

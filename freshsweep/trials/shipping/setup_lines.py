@@ -16,7 +16,8 @@ from freshsweep.audit.source.reach import attribute
 from freshsweep.system import user_code
 from freshsweep.system.ipython import cell_numbers
 
-_VERBS = ("activate", "autolog", "config", "init", "initialize", "patch", "setup", "switch")
+_VERBS = ("activate", "autolog", "config", "patch", "setup", "switch")
+_BLOCK_NOUNS = ("config", "context", "option", "backend")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 # Their settings are carried in other ways, or are the driver's own.
 _ELSEWHERE = {*sys.stdlib_module_names, "absl", "freshsweep", "numpy", "optuna", "ray", "torch"}
@@ -32,6 +33,8 @@ class SetupLine:
     """What the names stand for, as far as that can be seen."""
     is_call: bool
     """Otherwise it assigns to an item or an attribute of the last."""
+    is_a_setting: bool
+    """Otherwise it starts something that no copy could continue, such as a tracker's run."""
     is_behind: bool
     """It lies on the way to the call of `optimize`, and so has most likely run."""
 
@@ -50,14 +53,17 @@ def setup_lines() -> Iterator[SetupLine]:
     for source in _sources():
         imported = known.setdefault(id(source.scope), {})
         imported |= {name: way for name, way, _ in _imports(source.tree)}
+        blocks = set(_open_blocks(source))
         for node, is_behind in _nodes(source.tree, source.reached, is_entered=True):
             target, is_call = _target_of(node)
             if target is None or not (names := _names_in(target)):
                 continue
             found = _resolve(names, imported)
-            if (not is_call or _sets_up(names[-1])) and _is_a_librarys(found):
+            is_a_setting = not is_call or _is_setting(names[-1], is_open=node in blocks)
+            starts = node in blocks or names[-1].startswith("init")
+            if (is_a_setting or starts) and _is_a_librarys(found):
                 place = f"{source.name}:{target.lineno}"
-                yield SetupLine(place, names, found, is_call, is_behind)
+                yield SetupLine(place, names, found, is_call, is_a_setting, is_behind)
 
 
 def imported_for_effect() -> list[str]:
@@ -88,6 +94,15 @@ def _sources() -> Iterator[_Source]:
                 yield _Source(f"In[{cells[file]}]", tree, scope, reached or (sys.maxsize,))
             else:  # A module's top level runs again wherever it is imported.
                 yield _Source(os.path.basename(file), tree, scope, reached)
+
+
+def _open_blocks(source: _Source) -> Iterator[ast.expr]:
+    """The context managers around the call of `optimize`."""
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.With):
+            lines = range(node.body[0].lineno, (node.end_lineno or 0) + 1)
+            if any(line in lines for line in source.reached):
+                yield from (item.context_expr for item in node.items)
 
 
 def _nodes(
@@ -144,8 +159,10 @@ def _resolve(names: tuple[str, ...], imported: dict[str, tuple[str, ...]]) -> tu
     return tuple(found) if found[0] else ()
 
 
-def _sets_up(name: str) -> bool:
-    return is_setter(name) or any(word in _VERBS for word in words(name)[:1])
+def _is_setting(name: str, *, is_open: bool) -> bool:
+    """Whether a call of this name makes one; `is_open` for that of a `with` block."""
+    has_verb = name.islower() and any(word in _VERBS for word in words(name)[:1])
+    return is_setter(name) or has_verb or (is_open and any(n in name for n in _BLOCK_NOUNS))
 
 
 def _is_a_librarys(found: tuple[Any, ...]) -> bool:
@@ -157,5 +174,5 @@ def _is_a_librarys(found: tuple[Any, ...]) -> bool:
     else:
         home = last.__module__ if type(last) is FunctionType else module_of(type(last))
     package = found[0].__name__.partition(".")[0]
-    is_users = found[0].__name__ in user_code.user_modules()
+    is_users = user_code.is_user_file(user_code.module_file(found[0]) or "")
     return not is_users and (package not in _ELSEWHERE or home.startswith(_OF_TORCH))
