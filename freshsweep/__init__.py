@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
     from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
+    from freshsweep.results import dataframe, write_report
     from freshsweep.storage.format import records
     from freshsweep.trials.caching.decorator import cache
     from freshsweep.trials.context import attempt, current_trial, report, trial_dir
@@ -28,12 +29,14 @@ __all__ = [
     "attempt",
     "cache",
     "current_trial",
+    "dataframe",
     "load_config",
     "optimize",
     "records",
     "report",
     "run",
     "trial_dir",
+    "write_report",
 ]
 
 # Lightest first: a script that calls `report` loads nothing else.
@@ -44,6 +47,7 @@ _HOMES = (
     "model.record",
     "config",
     "storage.format",
+    "results",
     "api",
 )
 

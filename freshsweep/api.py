@@ -30,7 +30,7 @@ def optimize(
     catch: Iterable[type[Exception]] | type[Exception] = (),
     callbacks: Iterable[Callable[[optuna.Study, FrozenTrial], None]] | None = None,
     gc_after_trial: bool = False,
-    show_progress_bar: bool = False,
+    show_progress_bar: bool | None = None,
     *,
     func: Callable[[optuna.Trial], Any] | None = None,
     **settings: Any,
@@ -39,7 +39,8 @@ def optimize(
 
     The arguments mean what they mean in Optuna, and `func` is its name for `objective`.
     `gc_after_trial` changes nothing, since garbage is always collected. `settings` are the run
-    keys, such as `isolation="audited"` or `trial_timeout="10m"`.
+    keys, such as `isolation="audited"` or `trial_timeout="10m"`. A notebook gets a progress bar
+    unless `show_progress_bar` is false.
     """
     if not isinstance(study, optuna.Study):
         raise TypeError(f"The first argument must be an optuna.Study, not {type(study).__name__}.")

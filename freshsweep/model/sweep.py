@@ -57,7 +57,8 @@ class SweepFacts:
     """A sweep without its trials."""
 
     name: str
-    dir: Path
+    dir: Path | None
+    """None for a study that was handed in, and has no folder here."""
     storage: str | None
     """With its password hidden; None for a study in memory."""
     directions: list[Direction]

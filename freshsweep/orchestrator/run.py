@@ -91,6 +91,7 @@ class Run:
             seed=self.seed,
             target=int(finished + trials) if trials < float("inf") else None,
             driver=driver,
+            folder=str(self.folder.absolute()).encode(errors="replace").decode(),
             resume_command=resume_command,
             config=config and _as_stored(config),
         )

@@ -35,6 +35,10 @@ class Header(Frozen):
     """Enough to run a trial again; None for an objective that has no importable name."""
     code: dict[str, str | None] = {}
     """The hash of each of the user's files."""
+    folder: str | None = None
+    """That of the last run. It may have been moved since."""
+    logs_removed: float | None = None
+    """When the folder of an unnamed study was last removed, its logs being empty."""
 
 
 class TrialEntry(Measurements):
@@ -114,6 +118,11 @@ def _is_ours(key: object) -> bool:
 
 
 def records(study: optuna.Study) -> list[TrialRecord]:
-    """Every trial's record, by number: the typed form of `freshsweep export`."""
-    study_header(study)  # It refuses a newer format.
-    return [record_of(trial) for trial in study.get_trials(deepcopy=False)]
+    """Every trial's record, by number: the typed form of `export`. For pandas, use `dataframe`."""
+    header = study_header(study)  # It refuses a newer format.
+    found = [record_of(trial) for trial in study.get_trials(deepcopy=False)]
+    if header and (removed := header.logs_removed):
+        for index, record in enumerate(found):
+            if record.history and record.history[-1].started <= removed:
+                found[index] = record.model_copy(update={"log": None})
+    return found

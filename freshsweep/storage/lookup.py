@@ -1,4 +1,4 @@
-"""Finding a sweep's study from its folder or its config file, to read it."""
+"""Reading a sweep, given its folder, its config file or its study."""
 
 import os
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from freshsweep.model.sweep import Direction, Sweep, SweepFacts, SweepOutline, T
 from freshsweep.storage import backends, pointer
 from freshsweep.storage.format import Header, records, study_header
 from freshsweep.storage.locking.locks import lock_for
+from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import check_optuna, storage_of
 from freshsweep.storage.trial_sources import source_of
 
@@ -46,13 +47,32 @@ class StoredSweep:
 
 
 def describe(
-    study: optuna.Study, folder: Path, url: str | None, header: Header | None, *, alive: bool
+    study: optuna.Study, folder: Path | None, url: str | None, header: Header | None, *, alive: bool
 ) -> Sweep:
     return Sweep(**vars(_facts(study, folder, url, header, alive)), records=records(study))
 
 
+def read_study(study: optuna.Study) -> Sweep:
+    """Any study, also while this process runs it."""
+    check_optuna()
+    storage, url, name = storage_of(study), url_behind(study), study.study_name
+    with backends.refusing(url or "of the study"):
+        header = study_header(study)
+        alive = isinstance(storage, Mirror) or lock_for(storage, name).is_taken()
+        database = backends.file_of(url or "")
+        places = [database and database.parent, header and header.folder]
+        folders = (Path(place) for place in places if isinstance(place, Path | str))
+        folder = next((one for one in folders if pointer.name_in(SweepPaths(one)) == name), None)
+        return describe(study, folder, url, header, alive=alive)
+
+
+def url_behind(study: optuna.Study) -> str | None:
+    storage = storage_of(study)
+    return backends.url_of(storage.held.storage if isinstance(storage, Mirror) else storage)
+
+
 def _facts(
-    study: optuna.Study, folder: Path, url: str | None, header: Header | None, alive: bool
+    study: optuna.Study, folder: Path | None, url: str | None, header: Header | None, alive: bool
 ) -> SweepFacts:
     return SweepFacts(
         name=study.study_name,

@@ -30,15 +30,24 @@ class Pointer(Frozen):
     """That of the study's header."""
 
 
+def _read(paths: SweepPaths) -> Pointer | None:
+    try:
+        return Pointer.model_validate_json(paths.pointer.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def name_in(paths: SweepPaths) -> str | None:
+    """Of the study that ran in this folder last."""
+    return pointer.name if (pointer := _read(paths)) else None
+
+
 def other_owner(
     paths: SweepPaths, name: str, url: str | None, header: Header | None, config: Config | None
 ) -> str | None:
     """In words: another stored study, whose trials' files are in this folder."""
-    try:
-        pointer = Pointer.model_validate_json(paths.pointer.read_bytes())
-    except (OSError, ValueError):
-        return None
-    if pointer.storage is None or not paths.trials.exists():
+    pointer = _read(paths)
+    if pointer is None or pointer.storage is None or not paths.trials.exists():
         return None
     has_moved = header is not None and pointer.id in (None, header.id)
     if pointer.name == name and (has_moved or pointer.storage == _stored(paths, url, config)):
@@ -96,7 +105,7 @@ def follow(paths: SweepPaths, config: Config | None) -> tuple[str, str]:
     if pointer.storage is None:
         raise Refused(
             f"The study of {paths.root} was kept in memory, so only its logs remain. Give the study"
-            " a storage, or call freshsweep.records(study) in the program that runs it."
+            " a storage, or call freshsweep.dataframe or write_report in the program that runs it."
         )
     if pointer.storage == _DEFAULT:
         return pointer.name, backends.sqlite_url(paths.database)

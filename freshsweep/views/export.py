@@ -1,6 +1,7 @@
 """Records as JSON and CSV, for other programs."""
 
 import csv
+import functools
 import io
 import json
 import math
@@ -14,61 +15,71 @@ from freshsweep.passwords import redact
 from freshsweep.views.text import clean, first_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_FIRST_COLUMNS = ("number", "state", "outcome", "feasible")
-_RUN_COLUMNS = ("seed", "attempts", "duration_s")
+_FIRST_COLUMNS = {"number": int, "state": str, "outcome": str, "feasible": bool}
+_RUN_COLUMNS = {"seed": int, "attempts": int, "duration_s": float}
 
 
 def to_json(items: Sequence[BaseModel]) -> str:
     """A strictly valid JSON list, in ASCII, ending in a newline."""
-    return json.dumps([_plain(item) for item in items], indent=2, allow_nan=False) + "\n"
+    return json.dumps([plain(item) for item in items], indent=2, allow_nan=False) + "\n"
 
 
 def to_csv(records: Sequence[TrialRecord]) -> str:
     """One row for each trial, ending in a newline. What is unknown is an empty cell."""
-    objectives = max((len(record.values or ()) for record in records), default=1)
-    values = [f"values.{index}" for index in range(objectives)] if objectives > 1 else ["value"]
-    columns = [
-        *_FIRST_COLUMNS,
-        *values,
-        *sorted({f"params.{name}" for record in records for name in record.params}),
-        *sorted({f"user_attrs.{name}" for record in records for name in record.user_attrs}),
-        *_RUN_COLUMNS,
-        *Memory.model_fields,
-        *(f"worker.{name}" for name in Worker.model_fields),
-        *("compute_dtype", "findings", "error", "log", "code"),
-    ]
+    columns, rows = flat_table(records)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))
-    for record in records:
-        row = _flatten(record) | dict(zip(values, record.values or (), strict=False))
-        writer.writerow(_cell(row.get(column)) for column in columns)
+    writer.writerows((_cell(row.get(column)) for column in columns) for row in rows)
     return text.getvalue()
 
 
-def _plain(value: object, parents: tuple[int, ...] = ()) -> JsonValue:
-    if value is None or isinstance(value, int):
+def flat_table(records: Sequence[TrialRecord]) -> tuple[dict[str, type], list[dict[str, object]]]:
+    """The columns in their order, each with its type, and for each trial the cells that it has."""
+    objectives = max((len(record.values or ()) for record in records), default=1)
+    values = [f"values.{index}" for index in range(objectives)] if objectives > 1 else ["value"]
+    params = sorted({f"params.{name}" for record in records for name in record.params})
+    attrs = sorted({f"user_attrs.{name}" for record in records for name in record.user_attrs})
+    worker = Worker.model_fields.items()
+    columns: dict[str, type] = {
+        **_FIRST_COLUMNS,
+        **dict.fromkeys(values, float),
+        **dict.fromkeys([*params, *attrs], object),
+        **_RUN_COLUMNS,
+        **dict.fromkeys(Memory.model_fields, int),
+        **{f"worker.{name}": int if field.annotation is int else str for name, field in worker},
+        **dict.fromkeys(("compute_dtype", "findings", "error", "log", "code"), str),
+    }
+    rows = [_flatten(r) | dict(zip(values, r.values or (), strict=False)) for r in records]
+    return columns, rows
+
+
+def plain(value: object, *, strict: bool = True, parents: tuple[int, ...] = ()) -> JsonValue:
+    """A copy made of JSON's types, without passwords. Unless `strict`, NaN and infinities stay."""
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, int):
+        return int(value)
     if isinstance(value, float):
         # JSON has no such numbers. These strings are read back by float() and by Number().
-        return float(value) if math.isfinite(value) else json.dumps(value)
+        return json.dumps(value) if strict and not math.isfinite(value) else float(value)
     if isinstance(value, str):
         return _text(value)
     if id(value) in parents:
         return "..."
-    parents = (*parents, id(value))
+    inner = functools.partial(plain, strict=strict, parents=(*parents, id(value)))
     if isinstance(value, Finding):
-        return _plain(value.model_dump(), parents)
+        return inner(value.model_dump())
     if isinstance(value, BaseModel):
-        return {name: _plain(field, parents) for name, field in value}
+        return {name: inner(field) for name, field in value}
     if isinstance(value, Mapping):
-        return {_text(str(key)): _plain(item, parents) for key, item in value.items()}
+        return {_text(str(key)): inner(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        return [_plain(item, parents) for item in sorted(value, key=repr)]
+        return list(map(inner, sorted(value, key=repr)))
     if isinstance(value, list | tuple):
-        return [_plain(item, parents) for item in value]
+        return list(map(inner, value))
     if callable(tolist := getattr(value, "tolist", None)) and not isinstance(value, type):
-        return _plain(tolist(), parents)
+        return inner(tolist())
     return _text(str(value))
 
 
@@ -84,10 +95,10 @@ def _flatten(record: TrialRecord) -> dict[str, object]:
     row |= dict(record.memory)
     if record.worker:
         row |= {f"worker.{name}": value for name, value in record.worker}
-        row["worker.gpus"] = " ".join(record.worker.gpus)
+        row["worker.gpus"] = " ".join(record.worker.gpus) or None
     row["compute_dtype"] = record.profile.compute_dtype if record.profile else None
-    row["findings"] = "; ".join(f"{finding.kind}: {finding.where}" for finding in record.findings)
-    row["error"] = first_line(record.error)
+    row["findings"] = "; ".join(f"{one.kind}: {one.where}" for one in record.findings) or None
+    row["error"] = first_line(record.error) or None
     row["log"] = record.log
     row["code"] = record.code
     return row
@@ -96,9 +107,8 @@ def _flatten(record: TrialRecord) -> dict[str, object]:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return repr(float(value))
-    plain = _plain(value)
-    if plain is None:
+    if (content := plain(value)) is None:
         return ""
-    text = clean(plain) if isinstance(plain, str) else json.dumps(plain)
+    text = clean(content) if isinstance(content, str) else json.dumps(content)
     formula = text.startswith("\t") or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text

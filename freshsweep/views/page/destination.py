@@ -18,19 +18,19 @@ _DATABASE_ENDINGS = ("-wal", "-shm", "-journal")
 _HEAD_BYTES = 1 << 14
 
 
-def check(output: Path, folder: Path, database: Path | None) -> None:
+def check(output: Path, folder: Path | None, database: Path | None) -> None:
     """Refuses an output that could cost the user anything but a page."""
     target = Path(os.path.realpath(output))
-    own = [*_own_files(folder), *([database] if database else [])]
+    own = [*(_own_files(folder) if folder else []), *([database] if database else [])]
     made = [target, *(parent for parent in target.parents if not parent.exists())]
-    trials = TrialFiles(folder, 0).folder.parent.resolve()
     if any(_belongs_to(file, path) for file in own for path in made):
         raise refusal(output, "it is one of the sweep's own files")
     if any(map(_belongs_to_a_database, made)):
         raise refusal(output, "it belongs to a database")
     if _is_report(target):
         return
-    in_trials = target.is_relative_to(trials) or output.absolute().is_relative_to(trials)
+    trials = folder and TrialFiles(folder, 0).folder.parent.resolve()
+    in_trials = trials and any(way.is_relative_to(trials) for way in (target, output.absolute()))
     if in_trials and (target.exists() or not _is_page(target)):
         raise refusal(output, "it is among the trials' files")
     if target.is_block_device() or (target.is_file() and not _may_be_lost(output, target)):

@@ -44,7 +44,7 @@ def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
     if record.error:
         out.heading("Error")
         out.line(redact(record.error).rstrip(), indent=2)
-    if record.log:
+    if record.log and sweep.dir:
         _print_log(out, TrialFiles(sweep.dir, record.number))
 
 
