@@ -14,6 +14,7 @@ from freshsweep.config import Config, Parameter, Settings, grid_points
 from freshsweep.errors import FreshsweepError, Interrupted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.blank_folder import removed_if_blank
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_study
@@ -124,7 +125,10 @@ def run_function(
     folder = folder_for(study, settings, observer)
     pool, shipped = RayPool(settings, folder), ship(objective, study)
     config = _replayable(objective, settings, study, folder)
-    with open_study(study, folder, observer, settings.seed) as run:
+    with (
+        removed_if_blank(study, folder, settings),
+        open_study(study, folder, observer, settings.seed) as run,
+    ):
         run.check_whose(config, name_is_chosen=True)
         carry_out(Work(shipped, settings, Path.cwd(), goal, config=config), run, pool)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from freshsweep.passwords import RedactedStream
 
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20
+_DIVIDER = "\n--- attempt {} ---\n"
+_DIVIDERS = re.compile(_DIVIDER.format("[0-9]+"))
 
 
 class TrialFiles:
@@ -31,6 +34,13 @@ class TrialFiles:
 
     def open_log(self, attempt: int) -> AttemptLog:
         return AttemptLog(self.log, attempt)
+
+    def has_output(self, error: str | None) -> bool:
+        """Whether the log holds more than the traceback that ends the trial's recorded `error`."""
+        if self.log.stat().st_size > TAIL_BYTES:
+            return True
+        attempts = _DIVIDERS.split(self.log.read_text("utf-8", "replace"))
+        return any(text and not f"{error}\n".endswith(f"\n\n{text}") for text in attempts)
 
     def last_lines(self, count: int) -> list[str]:
         """The end of the log. It raises OSError if the log cannot be read."""
@@ -53,7 +63,7 @@ class AttemptLog:
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC, 0o666)
             self._start = os.fstat(self._descriptor).st_size
         if attempt > 1:
-            self.write(f"\n--- attempt {attempt} ---\n".encode())
+            self.write(_DIVIDER.format(attempt).encode())
 
     def write(self, data: bytes) -> None:
         self._add(self._stream.feed(data))
