@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import optuna
+import pandas
 import pytest
 
 import freshsweep
@@ -15,6 +16,8 @@ from freshsweep.orchestrator.opening import open_study
 from freshsweep.views.export import to_csv
 from freshsweep.views.frame import to_frame
 from tests.support.sample_sweeps import hostile_sweep, training_sweep, trial
+
+TEXT = pandas.Series(dtype=str).dtype  # Before pandas 3, it is object.
 
 
 def plain_study(**options):
@@ -48,7 +51,7 @@ def test_the_frame_has_the_csvs_columns_and_its_gaps(tmp_path):
         ([True, False], "bool"),
         ([True, None], "boolean"),
         ([True, 2, "auto"], "object"),
-        (["=1+1", "007", "", None], "str"),
+        (["=1+1", "007", "", None], TEXT),
         ([[1, 2], [3, math.inf]], "object"),
         ([{"a": [1]}, None], "object"),
     ],
@@ -62,7 +65,7 @@ def test_a_column_keeps_its_values_and_has_their_type(cells, dtype):
 def test_an_empty_study_has_typed_columns():
     frame = freshsweep.dataframe(optuna.create_study())
     assert len(frame) == 0
-    assert frame.dtypes[["number", "value", "state"]].tolist() == ["int64", "float64", "str"]
+    assert frame.dtypes[["number", "value", "state"]].tolist() == ["int64", "float64", TEXT]
 
 
 def test_trials_of_plain_optuna_with_several_objectives():

@@ -57,7 +57,7 @@ class NotebookBar:
         forms = {
             "text/plain": f"[{filled:-<{_PLAIN_WIDTH}}] {text}",
             # Outside <pre>, a notebook would typeset what stands between two dollar signs.
-            "text/html": '<pre style="white-space: pre-wrap">'
+            "text/html": '<pre style="white-space: pre-wrap; word-break: normal">'
             f'<progress max="1"{value} style="width: 18em; vertical-align: middle"></progress>'
             f" {html.escape(text)}</pre>",
         }
