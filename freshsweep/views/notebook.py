@@ -4,12 +4,12 @@ It is plain HTML, since widgets need an extension and are lost when the notebook
 """
 
 import html
-import sys
 import time
 import uuid
 from collections import deque
 
 from freshsweep.model.sweep import Progress
+from freshsweep.system.ipython import running_shell
 from freshsweep.views.tally import Tally
 from freshsweep.views.text import shorten
 
@@ -22,8 +22,7 @@ _PLAIN_WIDTH = 30
 
 def in_notebook() -> bool:
     """IPython in a terminal has no kernel."""
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
+    return getattr(running_shell(), "kernel", None) is not None
 
 
 class NotebookBar:

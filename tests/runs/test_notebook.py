@@ -37,7 +37,9 @@ def write(study, trial):
     freshsweep.write_report(study, "so-far.html")
 
 with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda *_: LocalPool()):
-    freshsweep.optimize(study, objective, 1, callbacks=[write], show_progress_bar=False)
+    freshsweep.optimize(
+        study, objective, 1, callbacks=[write], show_progress_bar=False, inherit=False
+    )
 """
 
 
