@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
     from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
+    from freshsweep.results import dataframe, write_report
     from freshsweep.storage.format import records
     from freshsweep.trials.caching.decorator import cache
     from freshsweep.trials.context import attempt, current_trial, report, trial_dir
@@ -29,6 +30,7 @@ __all__ = [
     "attempt",
     "cache",
     "current_trial",
+    "dataframe",
     "isolated",
     "load_config",
     "optimize",
@@ -36,6 +38,7 @@ __all__ = [
     "report",
     "run",
     "trial_dir",
+    "write_report",
 ]
 
 # Else `torch.cuda.is_available()` starts CUDA, and no trial can be a fork of its caller.
@@ -49,6 +52,7 @@ _HOMES = (
     "model.record",
     "config",
     "storage.format",
+    "results",
     "api",
 )
 

@@ -14,6 +14,7 @@ from freshsweep.config import Config, Parameter, Settings, grid_points
 from freshsweep.errors import FreshsweepError, Interrupted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.blank_folder import removed_if_blank
 from freshsweep.orchestrator.caller import offered
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
@@ -138,6 +139,7 @@ def run_function(
     pool = RayPool(settings, folder)
     config = _replayable(objective, settings, study, folder)
     with (
+        removed_if_blank(study, folder, settings),
         offered(objective, study, settings, pool, folder, observer.note, inherit=inherit) as offer,
         open_study(study, folder, observer, settings.seed) as run,
     ):
