@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from freshsweep.api import optimize, run
+    from freshsweep.api import isolated, optimize, run
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
     from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
+    from freshsweep.results import dataframe, write_report
     from freshsweep.storage.format import records
     from freshsweep.trials.caching.decorator import cache
     from freshsweep.trials.context import attempt, current_trial, report, trial_dir
@@ -28,13 +30,19 @@ __all__ = [
     "attempt",
     "cache",
     "current_trial",
+    "dataframe",
+    "isolated",
     "load_config",
     "optimize",
     "records",
     "report",
     "run",
     "trial_dir",
+    "write_report",
 ]
+
+# Else `torch.cuda.is_available()` starts CUDA, and no trial can be a fork of its caller.
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 # Lightest first: a script that calls `report` loads nothing else.
 _HOMES = (
@@ -44,6 +52,7 @@ _HOMES = (
     "model.record",
     "config",
     "storage.format",
+    "results",
     "api",
 )
 
