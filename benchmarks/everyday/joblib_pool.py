@@ -7,4 +7,4 @@ FEATURES, LABELS = datasets.load_iris(return_X_y=True)
 
 def objective(trial):
     model = svm.SVC(C=trial.suggest_float("c", 0.1, 10, log=True))
-    return model_selection.cross_val_score(model, FEATURES, LABELS, cv=3, n_jobs=-1).mean()
+    return model_selection.cross_val_score(model, FEATURES, LABELS, cv=3, n_jobs=2).mean()

@@ -39,7 +39,7 @@ class TrialLife:
         supervisors: Collection[SupervisorState],
         code: RunCode,
     ) -> None:
-        self.misplaced = Misplaced(plan, run.source, is_optimize=goal.catch is not None)
+        self.misplaced = Misplaced(plan, run.source)
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
         self._run, self._plan, self._goal, self._code = run, plan, goal, code

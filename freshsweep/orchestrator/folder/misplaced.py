@@ -12,10 +12,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from freshsweep.wire.messages import Command, Plan
+from freshsweep.wire.messages import Command, FromCaller, Plan
 
 _LEVELS_UP = 3
 _LAST_LINES = 6
+_MOST_FOLDERS = 10
 _MOST_WORDS = 60
 _WORDS_IN_A_PATH = 4
 _PUNCTUATION = "\"'`\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}()[]<>,:;"
@@ -25,9 +26,9 @@ _CODE = (".py", ".sh")
 
 
 class Misplaced:
-    def __init__(self, plan: Plan, source: Path | None, *, is_optimize: bool) -> None:
+    def __init__(self, plan: Plan, source: Path | None) -> None:
         """`source` is the config file."""
-        self._plan, self._source, self._is_optimize = plan, source, is_optimize
+        self._plan, self._source = plan, source
         self._argv = plan.objective.argv if isinstance(plan.objective, Command) else ()
         self._started_in = Path.cwd()
         self._said: set[str] = set()
@@ -49,8 +50,7 @@ class Misplaced:
     def _nearby(self) -> list[Path]:
         """Other folders that the code may have been written for, the likeliest first."""
         root, home = self._plan.root, self._plan.home or self._plan.root
-        words = self._argv or [str(self._plan.objective).rpartition(":")[0]]
-        scripts = [root / word for word in words if word.endswith(_CODE)]
+        scripts = [root / word for word in _words_of(self._plan) if word.endswith(_CODE)]
         beside = [Path(os.path.normpath(file)).parent for file in scripts if os.path.isfile(file)]
         above = [up for folder in (home, *beside) for up in _within_project(folder)]
         return list(dict.fromkeys([root, self._started_in, home, *beside, *above]))
@@ -89,13 +89,20 @@ class Misplaced:
         """In the form that this sweep was given in."""
         key, dot, name = (whole := key).partition(".")
         quoted = json.dumps(value, ensure_ascii=False)
-        if self._is_optimize:
+        if isinstance(self._plan.objective, FromCaller):
             argument = f'{{"{name}": {quoted}}}' if dot else quoted
             return f"Pass `{key}={argument}` to optimize"
         if self._source is None:
             return f"Add `{whole}={shlex.quote(value)}` to the command"
         written = value if re.fullmatch(r"[\w./-]+", value) else quoted
         return f"Set `{key}: {f'{{{name}: {written}}}' if dot else written}` in {self._source.name}"
+
+
+def _words_of(plan: Plan) -> tuple[str, ...]:
+    """Among which are the names of the user's files."""
+    if isinstance(plan.objective, str):
+        return (plan.objective.rpartition(":")[0],)
+    return plan.objective.argv if isinstance(plan.objective, Command) else plan.objective.files[:1]
 
 
 def _within_project(folder: Path) -> Iterator[Path]:
@@ -124,7 +131,8 @@ def _has_module(folder: Path, name: str) -> bool:
     place = folder.joinpath(*name.split("."))
     if os.path.isfile(f"{place}.py"):
         return True
-    return any(next(place.glob(pattern), None) for pattern in ("*.py", "*/__init__.py"))
+    below = itertools.islice(os.walk(place), _MOST_FOLDERS)  # It may be a data set's name.
+    return any(file.endswith(".py") for _, _, files in below for file in files)
 
 
 def _is_installed(module: str) -> bool:

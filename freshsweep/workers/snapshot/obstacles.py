@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import io
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from freshsweep.workers.snapshot.detaching import is_stream
 from freshsweep.workers.snapshot.other_threads import needed_thread
 
 _SQLITE = b"SQLite format 3\0"
+_READ_BY_A_NEW_PROCESS = re.compile(r"LD_|MALLOC_|GLIBC_|PYTHON(?!PATH$|UNBUFFERED$)|TZ$")
 
 
 def first_obstacle(objective: object, settings: Settings) -> str | None:
@@ -27,6 +29,8 @@ def first_obstacle(objective: object, settings: Settings) -> str | None:
 def _obstacles(objective: object, settings: Settings) -> Iterator[str]:
     if _has_started_cuda():
         yield "it has started CUDA"
+    for name in filter(_READ_BY_A_NEW_PROCESS.match, settings.env):
+        yield f"env sets {name}, which only a new process reads"
     if thread := needed_thread():
         yield f"it runs {thread}"
     yield from (f"it is writing {name}" for name in _files_being_written())
