@@ -70,6 +70,7 @@ class Driver:
                 self._run.inbox.raise_if_signalled()
             case Timer.SHOW_PROGRESS:
                 self._show_progress()
+                self._life.look_at_files()
             case Timer.SAVE:
                 self._life.save()
                 self._review_code()

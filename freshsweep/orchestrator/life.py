@@ -117,16 +117,22 @@ class TrialLife:
         else:
             ends = [p.end for p in trial.parts if isinstance(p.end, Ended)]
             ended, cause = fold_parts(ends)
-            if found := self._rewrites.attempt_ended(trial.number, ended.writes, self._running()):
-                findings = [*ended.result.measured.findings, *found]
-                ended = replace(ended, result=ended.result.measuring(findings=findings))
-            self._conclude(trial, ended, trial.parts[cause])
+            self._conclude(trial, self._with_rewritten_files(trial, ended), trial.parts[cause])
+
+    def _with_rewritten_files(self, trial: ActiveTrial, ended: Ended) -> Ended:
+        is_last = len(self._table) == 1 and self._goal.trials <= 0
+        others = self._running()
+        found = self._rewrites.attempt_ended(trial.number, ended.writes, others, is_last=is_last)
+        findings = [*ended.result.measured.findings, *found]
+        return replace(ended, result=ended.result.measuring(findings=findings))
 
     def _running(self) -> set[int]:
         return {trial.number for trial in self._table if not all(p.end for p in trial.parts)}
 
-    def save(self) -> None:
+    def look_at_files(self) -> None:
         self._rewrites.look_meanwhile(self._running())
+
+    def save(self) -> None:
         self._run.mirror.flush()
         self._run.mirror.look_outside()
         for trial in self._table:

@@ -387,6 +387,8 @@ class Burst(NamedTuple):
     since: float
     until: float
     size: int
+    """In whole pages, where the kernel counts those."""
+    in_calls: int
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,10 @@ class Rewrites:
         for trial in running:
             self._by_suspect[trial].add(path)
 
-    def attempt_ended(self, trial: int, writes: Writes, running: set[int]) -> list[Finding]:
-        """`running` are the other trials."""
+    def attempt_ended(
+        self, trial: int, writes: Writes, running: set[int], *, is_last: bool = False
+    ) -> list[Finding]:
+        """`running` are the other trials. `is_last` if the run has no more."""
         self._look(running | {trial})
         self._ended.append((trial, writes))
         shared = []
@@ -89,12 +91,20 @@ class Rewrites:
             for version in (version for version in versions if trial in version.awaited):
                 version.weigh(trial, writes)
             is_writer = any(trial in version.writers for version in versions)
-            is_shared = self._files[path].settle()
+            is_shared = self._files[path].settle() or (is_last and self._saved_at_once(path))
             name = os.path.relpath(path, self._plan.root)
             if is_shared and (is_writer or not self._place_of(name)):
                 shared.append(name)
         ignore = self._plan.settings.ignore
         return self._findings(name for name in shared if not self._finding([name]).matches(ignore))
+
+    def _saved_at_once(self, path: str) -> bool:
+        """Unless other files of that size show that each trial has saved one of its own."""
+        versions, attempts = self._files[path].versions, [writes for _, writes in self._ended]
+        if not (versions and versions[-1].was_written_by_several(attempts)):
+            return False
+        sizes = (other.versions[-1].size for other in self._files.values() if other.versions)
+        return sum(map(versions[-1].is_alike_in_size, sizes)) == 1
 
     def _place_of(self, name: str) -> str | None:
         """The `where` of an earlier finding that covers the file."""
@@ -121,10 +131,9 @@ class Rewrites:
         where = where or (f"{os.path.commonpath(names) or '.'}/" if more else names[0])
         what = names[0] + (f" and {more:,} more in {where}" if more else "")
         is_command = isinstance(self._plan.objective, Command)
-        place = "{trial_dir}, given as an argument" if is_command else "freshsweep.trial_dir()"
+        place = "pass it as {trial_dir}" if is_command else "call freshsweep.trial_dir()"
         detail = (
             f"Several trials rewrite {what}, so one may read what another wrote, and only the last"
-            f" one's is kept. Write {'them' if more else 'it'} below {place}, which is the trial's"
-            " own folder."
+            f" one's is kept. Write {'them' if more else 'it'} in the trial's own folder: {place}."
         )
         return Finding(kind="file", where=where, detail=detail)

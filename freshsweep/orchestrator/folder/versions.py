@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from freshsweep.wire.messages import Writes
@@ -9,6 +10,7 @@ from freshsweep.wire.messages import Writes
 TICK_S = 0.01
 """A file's times come from a clock that may be this much behind."""
 _SAMPLE_BYTES = 4096
+_LEAST_TELLING_BYTES = 256
 _MAY_BE_MAPPED_BYTES = 1 << 16
 _OLDEST_KEPT, _NEWEST_KEPT = 4, 8
 _SQLITE = b"SQLite format 3\0"
@@ -44,6 +46,20 @@ class Version:
             has_contents = writes.in_calls >= self.size or self.size >= _MAY_BE_MAPPED_BYTES
             self.is_accounted_for |= size >= self.size and has_contents
 
+    def is_alike_in_size(self, size: int) -> bool:
+        return abs(size - self.size) <= self.size / 10
+
+    def was_written_by_several(self, attempts: Collection[Writes]) -> bool:
+        """Trials that all start together may save too close in time for a look to come between.
+
+        Each of them has then written just the file's size.
+        """
+        latest = self.until + TICK_S
+        if self.size < _LEAST_TELLING_BYTES or any(one.began > latest for one in attempts):
+            return False
+        totals = (sum(b.in_calls for b in one.bursts if b.since <= latest) for one in attempts)
+        return sum(map(self.is_alike_in_size, totals)) > 1
+
 
 class FileHistory:
     def __init__(self, path: str) -> None:
@@ -52,26 +68,29 @@ class FileHistory:
         self._status: os.stat_result | None = None
         self._sample = (0, 0)
         self._first_wave: set[int] = set()
+        self._is_growing = False
         self._by_strangers = 0
 
     def is_rewritten(self, status: os.stat_result, running: set[int]) -> bool:
         """Since the last look. It raises OSError if the file cannot be read."""
         old = self._status
-        if old and _marks(old) == _marks(status):
-            return False
+        if not status.st_size or (old and _marks(old) == _marks(status)):
+            return False  # An empty one is a marker, or is about to be written.
         with open(self._path, "rb", buffering=0) as file:
             kept = old and _sample(file.fileno(), old.st_size) == self._sample
             self._sample = _sample(file.fileno(), status.st_size)
             is_database = os.pread(file.fileno(), len(_SQLITE), 0) == _SQLITE
-        self._status = status
+        self._status, was_growing, self._is_growing = status, self._is_growing, False
         if old is None:
             self._first_wave = running
         elif kept and old.st_size < status.st_size and old.st_ino == status.st_ino:
+            self._is_growing = True
             return False
-        elif kept and old.st_size == status.st_size and running & self._first_wave:
-            return False  # Trials that found a cache missing at the same time.
+        elif kept and old.st_size == status.st_size and (was_growing or running & self._first_wave):
+            # A log's time changes before its size, and trials that start together miss one cache.
+            return False
         is_rotated = self._path.endswith(".log") and os.path.exists(f"{self._path}.1")
-        return bool(status.st_size) and not is_database and not is_rotated
+        return not is_database and not is_rotated
 
     def add(self, version: Version) -> None:
         self.versions.append(version)

@@ -29,10 +29,11 @@ class WriteMeter:
         in_calls = max(0, total.in_calls - before.in_calls)
         self._in_calls += in_calls
         if (size := total.in_pages - before.in_pages if self._by_pages else in_calls) > 0:
-            self._bursts.append(Burst(since, now, size))
+            self._bursts.append(Burst(since, now, size, in_calls))
         if len(self._bursts) > _MOST_BURSTS:  # The oldest become coarser.
             first, second = self._bursts.popleft(), self._bursts.popleft()
-            self._bursts.appendleft(Burst(first.since, second.until, first.size + second.size))
+            sizes = first.size + second.size, first.in_calls + second.in_calls
+            self._bursts.appendleft(Burst(first.since, second.until, *sizes))
 
     def writes(self) -> Writes:
         ended = max(when for when, _ in self._last)

@@ -72,6 +72,6 @@ def test_a_command_has_only_its_output(configs, argv, fix):
 
 
 def test_optimize_is_told_its_keyword_with_the_entries_that_it_has(configs):
-    own = replace(plan(configs, Inherited((), "", (), "")), python_path=(configs / "lib",))
+    own = replace(plan(configs, Inherited((), "", False, "")), python_path=(configs / "lib",))
     hint = Misplaced(own, None).hint(error_of("import pkg"))
     assert hint.endswith('Pass `env={"PYTHONPATH": "lib:../src"}` to optimize.')

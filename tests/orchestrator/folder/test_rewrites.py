@@ -146,6 +146,25 @@ def test_a_file_that_one_trial_rewrites_beside_another_is_not_named(tmp_path):
     assert rewrites.attempt_ended(1, meter.writes(), set()) == []
 
 
+@pytest.mark.parametrize(
+    ("names", "named"), [(["model", "model"], ["model"]), (["a", "b"], []), (["cache", None], [])]
+)
+def test_the_only_trials_of_a_run_save_between_two_looks(tmp_path, names, named):
+    rewrites, writers = Rewrites(plan(tmp_path)), []
+    meters = [WriteMeter(tmp_path, [None]) for _ in names]
+    for meter, name in zip(meters, names, strict=True):
+        argv = ["dd", "if=/dev/urandom", "count=4", f"of={name}"] if name else ["touch", "marker"]
+        writers.append(writer := subprocess.Popen(argv, cwd=tmp_path))
+        os.waitid(os.P_PID, writer.pid, os.WEXITED | os.WNOWAIT)
+        meter.poll(0, [writer.pid])
+    for meter, writer in zip(meters, writers, strict=True):
+        meter.poll(0, [writer.pid])
+        writer.wait()
+    assert rewrites.attempt_ended(0, meters[0].writes(), {1}) == []
+    found = rewrites.attempt_ended(1, meters[1].writes(), set(), is_last=True)
+    assert [finding.where for finding in found] == named
+
+
 def test_the_look_is_bounded_and_a_data_set_does_not_use_it_up(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "MOST_ENTRIES", 60)
     monkeypatch.setattr(listing, "MOST_IN_A_SUBFOLDER", 10)
