@@ -9,7 +9,7 @@ import optuna
 from freshsweep.config import Settings
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
-from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.orchestrator.pool.environment import TrialEnvironment, cluster_of
 from freshsweep.system import open_files
 from freshsweep.trials.function import uses
 from freshsweep.trials.function.importing import Objective
@@ -24,7 +24,6 @@ def offered(
     objective: Objective,
     study: optuna.Study,
     settings: Settings,
-    pool: RayPool,
     folder: Path,
     note: Callable[[str], None],
     *,
@@ -36,7 +35,7 @@ def offered(
     open_files.flush_files()  # Every fork would write it again.
     if not inherit:
         yield ship(objective, study, "inherit is false")
-    elif reason := _why_no_fork(objective, settings, pool):
+    elif reason := _why_no_fork(objective, settings):
         shipped = ship(objective, study, reason)
         note(
             f"Trials do not start as forks of this program, because {reason}. They get a copy of"
@@ -45,11 +44,12 @@ def offered(
         )
         yield shipped
     else:
-        with snapshot(objective, study, pool.local_variables, SweepPaths(folder).import_log) as at:
+        env = TrialEnvironment.of_driver(settings, settings.rank_count, local=True).on_node({})
+        with snapshot(objective, study, env, SweepPaths(folder).import_log) as at:
             yield Inherited(**vars(uses.describe(objective)), address=at)
 
 
-def _why_no_fork(objective: Objective, settings: Settings, pool: RayPool) -> str | None:
-    if pool.is_cluster:
+def _why_no_fork(objective: Objective, settings: Settings) -> str | None:
+    if cluster_of(settings)[0] is not None:
         return "they run on a Ray cluster"
     return first_obstacle(objective, settings)

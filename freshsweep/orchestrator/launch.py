@@ -140,7 +140,7 @@ def run_function(
     config = _replayable(objective, settings, study, folder)
     with (
         removed_if_blank(study, folder, settings),
-        offered(objective, study, settings, pool, folder, observer.note, inherit=inherit) as offer,
+        offered(objective, study, settings, folder, observer.note, inherit=inherit) as offer,
         open_study(study, folder, observer, settings.seed) as run,
     ):
         run.check_whose(config, name_is_chosen=True)

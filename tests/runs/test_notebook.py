@@ -103,6 +103,38 @@ def test_a_callback_writes_the_report(resumed, shared_cli):
     assert "4 of 4 trials finished" in page and "still running" in page
 
 
+SET_UP = """
+import logging, sys, pandas as pd
+from IPython.display import display
+
+logging.basicConfig(level=logging.INFO, force=True)
+pd.set_option("display.max_rows", 7)
+
+def failing(trial):
+    print("printed")
+    logging.info("logged")
+    display("displayed")
+    raise KeyError(pd.get_option("display.max_rows"))  # the cell's line
+"""
+
+FAILING = """
+with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda *_: LocalPool()):
+    freshsweep.optimize(optuna.create_study(), failing, 1, dir="{0}", inherit={0})
+"""
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+def test_a_trial_has_earlier_cells_settings_and_source_lines(kernel, resumed, shared_cli, inherit):
+    kernel.ok(SET_UP)
+    cell = kernel.run(FAILING.format(inherit))
+    assert cell.error == "KeyError" and "KeyError: 7" in cell.traceback
+    assert "# the cell's line" in cell.stderr and "# the cell's line" in cell.traceback
+    assert "Warning" not in cell.stderr and "forks of this program" not in cell.stderr
+    log = (shared_cli.folder / f"{inherit}/trials/0/log.txt").read_text()
+    assert log.splitlines()[:2] == ["printed", "INFO:root:logged"] and "displayed" in log
+    assert "printed" not in cell.stdout and len(cell.displays) == 1  # The bar.
+
+
 FLOOD = """
 from pathlib import Path
 from freshsweep.model.sweep import Progress, Sweep

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from freshsweep.orchestrator.pool.ray import embedded
+from tests.conftest import ROOT, Cli
 
 PARITY = """
 import json, warnings
@@ -84,7 +85,7 @@ def test_a_seeded_study_gets_exactly_optunas_trials(cli):
 
 
 CALLER = """
-import json, os, threading
+import json, os
 import optuna, torch
 import freshsweep, helper
 
@@ -128,12 +129,12 @@ os.environ["SET_LATE"] = "yes"
 helper.SCALE, helper.MODEL = 10, Net(1, 1)
 told = {}
 try:
-    freshsweep.optimize(study, Objective(lambda: 7), n_trials=9, retries=0, dir="out")
+    freshsweep.optimize(study, Objective(lambda: 7), 9, retries=0, dir="out", inherit=INHERIT)
 except Broken as error:
     told["raised"] = [str(error), *error.__notes__]
-lock = threading.Lock()
+batches = (number for number in range(9))
 try:
-    freshsweep.optimize(study, lambda trial: lock.locked(), n_trials=1)
+    freshsweep.optimize(study, lambda trial: next(batches), n_trials=1, inherit=False)
 except freshsweep.Refused as error:
     told["refused"] = str(error)
 told |= {"history": HISTORY, "attrs": study.user_attrs}
@@ -144,19 +145,21 @@ print(json.dumps(told))
 """
 
 
-@pytest.fixture(scope="module")
-def caller(shared_cli):
-    shared_cli.write("helper.py", "SCALE = 1\nMODEL = None\n")
-    done = shared_cli.python(shared_cli.write("caller.py", CALLER))
+@pytest.fixture(scope="module", params=[True, False], ids=["forked", "shipped"])
+def caller(request, tmp_path_factory):
+    cli, inherit = Cli(tmp_path_factory.mktemp("caller")), request.param
+    cli.write("helper.py", "SCALE = 1\nMODEL = None\n")
+    script = f"import tests.support.caller; INHERIT = {inherit}\n{CALLER}"
+    done = cli.python(cli.write("caller.py", script), env={"PYTHONPATH": str(ROOT)})
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout) | {"stderr": done.stderr}
+    return json.loads(done.stdout) | {"stderr": done.stderr, "inherit": inherit}
 
 
 def test_the_callers_flags_environment_and_plain_globals_reach_the_trials(caller):
     for number in (0, 3):
         attrs = caller["records"][number]["user_attrs"]
         assert attrs == {"scale": 10, "seen": ["torch.float64", "medium", "yes", 1, 1, 7]}
-    assert "helper.MODEL" in caller["stderr"]
+    assert ("helper.MODEL" in caller["stderr"]) != caller["inherit"]
 
 
 def test_what_a_trial_changes_stays_in_its_worker_and_is_named(caller):
@@ -173,10 +176,11 @@ def test_only_an_exception_ends_the_call_and_it_comes_with_its_traceback(caller)
     outcomes = [record["outcome"] for record in caller["records"]]
     assert outcomes == ["complete", "oom", "crashed", "complete", "error"]
     assert caller["raised"][0] == "on purpose" and "in __call__" in caller["raised"][1]
+    assert 'caller.py", line' in caller["raised"][1] and 'raise Broken("on' in caller["raised"][1]
 
 
 def test_what_cannot_be_pickled_is_refused_by_name(caller):
-    assert "`lock`" in caller["refused"]
+    assert "`batches`" in caller["refused"]
 
 
 def test_plain_optuna_can_go_on_with_the_study(caller):

@@ -1,5 +1,6 @@
 """The places whose state lies in C, and which have to be read at every audit."""
 
+import _thread
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -18,11 +19,15 @@ class Polling:
     def __init__(self, whole: bool) -> None:
         self.blocks: dict[Block, Contents | None] = {}
         """All the memory of tensors and arrays that was there at the baseline."""
+        self.locks: list[Place] = []
+        """Python renews some in a fork."""
         self._whole = whole
         self._by_global: dict[str, list[Place]] = {}
 
     def add(self, place: Place) -> None:
         self._by_global.setdefault(Change(place, None, None, None).where, []).append(place)
+        if type(place.obj) is _thread.LockType:
+            self.locks.append(place)
         if isinstance(place.reader, native.Native):
             place.blocks = []
             for block, storage in place.reader.blocks(place.obj):

@@ -102,7 +102,8 @@ class Objects(Probe):
         """Libraries register handlers that replace their locks and queues in a child."""
         self._handlers = survivors.exit_handlers()
         with _undisturbed():
-            for place in self._graph.suspects(self._graph.effort is Effort.VOUCH):
+            suspects = self._graph.suspects(self._graph.effort is Effort.VOUCH)
+            for place in (*suspects, *self._graph.polling.locks):
                 self._graph.accept(place, changes := place.changes(), all_of_them=True)
                 self._graph.follow(filter(self._needs_watching, changes))
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from freshsweep.system import user_code
 
+_OF_THE_PROCESS = ("torch", "ray", "IPKernelApp")
+
 
 def python_settings() -> Iterator[tuple[str, Callable[[], object]]]:
     """Each by its name, as a call that makes it again."""
@@ -24,7 +26,7 @@ def python_settings() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "logging.disable", partial(logging.disable, logging.root.manager.disable)
     libraries = sys.modules.keys() - {"__main__", *user_code.user_modules()}
     for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
-        if isinstance(logger, logging.Logger) and not logger.name.startswith(("torch", "ray")):
+        if isinstance(logger, logging.Logger) and not logger.name.startswith(_OF_THE_PROCESS):
             yield from _of_logger(logger, libraries)
 
 

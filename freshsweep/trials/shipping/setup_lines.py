@@ -61,7 +61,7 @@ def setup_lines() -> Iterator[SetupLine]:
             found = _resolve(names, imported)
             is_a_setting = not is_call or _is_setting(names[-1], is_open=node in blocks)
             starts = node in blocks or names[-1].startswith("init")
-            if (is_a_setting or starts) and _is_a_librarys(found):
+            if (is_a_setting or starts) and _is_carried_here(found, names[-1]):
                 place = f"{source.name}:{target.lineno}"
                 yield SetupLine(place, names, found, is_call, is_a_setting, is_behind)
 
@@ -111,11 +111,10 @@ def _nodes(
     for node in ast.iter_child_nodes(parent):
         first, last = getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)
         yield node, is_entered and any(first < line for line in reached)
+        for decorator in getattr(node, "decorator_list", ()):
+            yield ast.Call(decorator, [], []), False
         if isinstance(node, _SCOPES):
             inside = tuple(line for line in reached if first <= line <= last)
-            for decorator in getattr(node, "decorator_list", ()):
-                call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
-                yield call, False
             yield from _nodes(node, inside, is_entered=bool(inside))
         else:
             yield from _nodes(node, reached, is_entered=is_entered)
@@ -165,14 +164,15 @@ def _is_setting(name: str, *, is_open: bool) -> bool:
     return is_setter(name) or has_verb or (is_open and any(n in name for n in _BLOCK_NOUNS))
 
 
-def _is_a_librarys(found: tuple[Any, ...]) -> bool:
+def _is_carried_here(found: tuple[Any, ...], name: str) -> bool:
     if not found:
         return False
+    if user_code.is_user_file(user_code.module_file(found[0]) or ""):
+        return name.startswith("register")  # `user_globals` has the plain values.
     last = found[-1]
     if is_a(last, ModuleType):
         home = last.__name__
     else:
         home = last.__module__ if type(last) is FunctionType else module_of(type(last))
     package = found[0].__name__.partition(".")[0]
-    is_users = user_code.is_user_file(user_code.module_file(found[0]) or "")
-    return not is_users and (package not in _ELSEWHERE or home.startswith(_OF_TORCH))
+    return package not in _ELSEWHERE or home.startswith(_OF_TORCH)

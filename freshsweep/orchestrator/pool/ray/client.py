@@ -62,11 +62,6 @@ class RayPool:
         self._fallen: Stopwatch[int] = Stopwatch()
         self._next_id = self._restarts = 0
 
-    @property
-    def local_variables(self) -> dict[str, str]:
-        """The whole environment of a trial on this machine."""
-        return self._env.on_node({})
-
     def prepare(self) -> None:
         """Start the first template, which imports torch while the study opens and Ray starts."""
         if self.is_cluster or self._early_template:
@@ -76,7 +71,7 @@ class RayPool:
         except OSError as error:
             problem = f"The sweep's folder {self._folder} cannot be made: {error.strerror}"
             raise Refused(problem) from None
-        ahead = template_ahead(self.local_variables, SweepPaths(self._folder).import_log)
+        ahead = template_ahead(self._env.on_node({}), SweepPaths(self._folder).import_log)
         self._early_template = self._cleanup.enter_context(ahead)
 
     def start(self, plan: Plan) -> None:
