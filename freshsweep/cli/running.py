@@ -109,13 +109,20 @@ def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
         if is_key and ("," not in text or text[0] in "[{"):
             overrides.append(argument)
         else:
-            values[name] = [parse_value(item) for item in text.split(",")]
+            values[name] = _listed_values(text)
     records = solo.compare(load_config(target, overrides), values, _Commentary(each_trial=True))
     if as_json:
         write_stdout(to_json(records))
     else:
         print_comparison(records, [name for name in values if len(values[name]) > 1] or [*values])
     return 0 if any(record.state == "COMPLETE" for record in records) else 1
+
+
+def _listed_values(text: str) -> list[Any]:
+    """A comma inside brackets or quotes belongs to its value."""
+    if any(item.lstrip().startswith(("[", "{", "'", '"')) for item in text.split(",")):
+        return list(parse_value(f"[{text}]"))
+    return [parse_value(item) for item in text.split(",")]
 
 
 @_stoppable

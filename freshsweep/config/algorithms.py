@@ -8,17 +8,18 @@ import inspect
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import model_serializer
 
 from freshsweep.config import scalars
+from freshsweep.config.choices import choice
 from freshsweep.config.mistakes import Mistake, refusing, shown, unknown
 from freshsweep.config.scalars import under
 from freshsweep.config.settings import check_seed
-from freshsweep.config.space import by_dotted_name
+from freshsweep.config.space import Space, by_dotted_name, regrouped
 from freshsweep.config.strict_model import Model
 from freshsweep.model.seeds import derive_seed
 
@@ -126,6 +127,7 @@ class Builder:
     seed: int = 0
     trials_before: int = 0
     objectives: int = 1
+    space: Space = field(default_factory=dict)
 
     def build(self, family: Family, algorithm: Algorithm) -> Any:
         from optuna.exceptions import ExperimentalWarning
@@ -147,7 +149,7 @@ class Builder:
             if key not in accepted:
                 raise Mistake(unknown(f"{name} argument", key, accepted))
         seed = self.seed if given.get("seed") is None else under(check_seed, given["seed"], "seed")
-        own = Builder(seed, self.trials_before, self.objectives)
+        own = Builder(seed, self.trials_before, self.objectives, self.space)
         if name == "grid":  # The driver walks the grid; this serves parameters outside it.
             return own.build(SAMPLERS, Algorithm(name="random"))
 
@@ -214,7 +216,8 @@ class Builder:
         if "str" in kinds:
             return scalars.text(value)
         if "dict" in kinds:
-            return {k: under(scalars.scalar, v, k) for k, v in by_dotted_name(value).items()}
+            values = {k: under(choice, v, k) for k, v in by_dotted_name(value).items()}
+            return regrouped(self.space, values)
         if "Sequence" in kinds:
             rows = scalars.listed(value)
             return [[scalars.number(item) for item in scalars.listed(row)] for row in rows]
@@ -225,7 +228,7 @@ class Builder:
 
 def make_sampler(config: Config, seed: int, trials_before: int) -> Any:
     """The config's sampler, seeded so that a resumed sweep does not repeat its first draws."""
-    builder = Builder(seed, trials_before, len(config.direction))
+    builder = Builder(seed, trials_before, len(config.direction), config.space)
     return refusing(lambda: builder.build(SAMPLERS, config.sampler))
 
 

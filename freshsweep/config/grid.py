@@ -8,13 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from freshsweep.config import limits
+from freshsweep.config.choices import distinct_values, hashable
 from freshsweep.config.mistakes import Mistake, unknown
 from freshsweep.config.scalars import under
 from freshsweep.config.space import (
     Parameter,
     Space,
     by_dotted_name,
-    distinct_values,
     is_active,
     parents_first,
 )
@@ -79,7 +79,8 @@ def _listed_axes(space: Space, search_space: object, *, closed: bool) -> Space:
     for name, written in lists.items():
         values, when = under(distinct_values, written, name), {}
         if name in space:
-            values = list(dict.fromkeys(under(space[name].member, v, name) for v in values))
+            members = (under(space[name].member, value, name) for value in values)
+            values = list({hashable(member): member for member in members}.values())
             when = space[name].when
         elif closed:
             raise Mistake(f"a command gets only what is in space: {unknown('name', name, space)}")

@@ -13,12 +13,19 @@ from pydantic import BeforeValidator as Check
 
 from freshsweep.config import locations, scalars
 from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm, Builder
+from freshsweep.config.choices import choice
 from freshsweep.config.grid import check_countable, grid_axes
 from freshsweep.config.mistakes import Mistake, refusing, shown
-from freshsweep.config.placeholders import check_command, check_placeholders, has_placeholder
+from freshsweep.config.placeholders import (
+    check_command,
+    check_passable,
+    check_placeholders,
+    has_placeholder,
+)
 from freshsweep.config.scalars import listed, one_of, optional, under, whole
 from freshsweep.config.settings import Settings
-from freshsweep.config.space import Parameter, by_dotted_name, check_point, check_space, flat_space
+from freshsweep.config.space import Parameter, by_dotted_name, flat_space
+from freshsweep.config.space_checks import check_point, check_space
 
 _direction = one_of(
     "minimize", "maximize", minimise="minimize", maximise="maximize", min="minimize", max="maximize"
@@ -53,7 +60,7 @@ def _patterns(value: object) -> list[str]:
 def _points(value: object) -> list[dict[str, Any]]:
     return [
         {
-            name: under(scalars.scalar, item, index, name)
+            name: under(choice, item, index, name)
             for name, item in under(by_dotted_name, point, index).items()
         }
         for index, point in enumerate(listed(value))
@@ -124,7 +131,7 @@ class Config(Settings):
                 path = self.root / script
                 if not has_placeholder(script) and not os.path.isfile(path):
                     raise Mistake(f"{shown(str(path))}: no such file", "command")
-        builder = Builder(objectives=len(self.direction))
+        builder = Builder(objectives=len(self.direction), space=self.space)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A deprecation is said once, when the sweep starts.
             if self.sampler != _DEFAULT_SAMPLER:
@@ -191,8 +198,7 @@ class Config(Settings):
         if self.result == "best" and len(self.direction) > 1:
             raise Mistake("no report is best for several objectives; use last", "result")
         for name, parameter in self.space.items():
-            if any("\0" in str(choice) for choice in parameter.choices or ()):
-                raise Mistake("no argument can hold a NUL character; remove it", "space", name)
+            under(partial(check_passable, self.command or ()), parameter.choices, "space", name)
 
 
 def _script_name(command: list[str]) -> str:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from freshsweep.config.mistakes import Mistake, closest, shown
+from freshsweep.config.other_spellings import macro_hint
+from freshsweep.config.spelling import as_text, hydra_text
 
-_LISTS = ("args", "overrides")
-_BUILT_IN = (*_LISTS, "trial_dir", "seed")
+_LISTS = ("args", "values", "overrides")
+_BUILT_IN = (*_LISTS, "trial_dir", "seed", "trial")
 _PLACEHOLDER = re.compile(r"\{([+~]{0,2}[^\W\d][\w./@-]*)\}")
 _FORMATTED = re.compile(r"(?<!\{)\{([\w./-]+):\d*\.?\d*[defg]\}")
 _OPTION = re.compile(r"--?[^\W\d][\w.-]*")
-_HYDRA_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*")
-_HYDRA_CONSTANTS = ("true", "false", "null", "inf", "nan")
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,21 @@ class _Slot:
 
 
 def render_command(
-    command: Sequence[str], params: Mapping[str, Any], *, trial_dir: Path, seed: int
+    command: Sequence[str],
+    params: Mapping[str, Any],
+    *,
+    trial_dir: Path,
+    seed: int,
+    trial: int = 0,
+    declared: Collection[str] = (),
 ) -> list[str]:
-    """One trial's argument list. A name that `params` lacks is an inactive parameter."""
+    """One trial's argument list. A name that `params` lacks is an inactive parameter.
+
+    One that is `declared` as `trial` or `values` hides that placeholder even while it is inactive.
+    """
     values = {"trial_dir": trial_dir, "seed": seed, **params}
+    if "trial" not in declared:
+        values.setdefault("trial", trial)
     rendered: list[str] = []
     follows_option = False
     for argument in command:
@@ -34,12 +45,14 @@ def render_command(
         match parts:
             case [_Slot("args")] if "args" not in params:
                 rendered += [
-                    f"--{name}" if value is True else f"--{name}={value}"
+                    f"--{name}" if value is True else f"--{name}={as_text(value)}"
                     for name, value in params.items()
                     if value is not False and value is not None
                 ]
+            case [_Slot("values")] if "values" not in {*params, *declared}:
+                rendered += [f"--{name}={as_text(value)}" for name, value in params.items()]
             case [_Slot("overrides")] if "overrides" not in params:
-                rendered += [f"{name}={_hydra_text(value)}" for name, value in params.items()]
+                rendered += [f"{name}={hydra_text(value)}" for name, value in params.items()]
             case [_Slot(name)] if name not in values:
                 if follows_option:
                     rendered.pop()
@@ -52,13 +65,6 @@ def render_command(
                 rendered.append("".join(texts))
         follows_option = _OPTION.fullmatch(argument) is not None
     return rendered
-
-
-def as_text(value: object) -> str:
-    """A value as a config file spells it."""
-    if value is None:
-        return "null"
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def check_command(value: object) -> list[str]:
@@ -84,6 +90,8 @@ def check_placeholders(command: Sequence[str], parameters: Collection[str]) -> N
         for name in (part.name for part in parts if isinstance(part, _Slot)):
             if name in parameters:
                 continue
+            if f"${{{name}}}" in argument and (hint := macro_hint(name)):
+                raise Mistake(hint, index)
             if name in _LISTS and len(parts) > 1:
                 raise Mistake(f"{{{name}}} becomes several arguments; make it its own item", index)
             if name not in _BUILT_IN:
@@ -94,6 +102,18 @@ def check_placeholders(command: Sequence[str], parameters: Collection[str]) -> N
         for name in _FORMATTED.findall(argument):
             if name in parameters:
                 raise Mistake(f"a placeholder takes no format; write {{{name}}}", index)
+
+
+def check_passable(command: Sequence[str], choices: Sequence[Any] | None) -> None:
+    """Refuse a choice that cannot become an argument of this command."""
+    spell = hydra_text if "{overrides}" in command else as_text
+    if any("\0" in spell(choice) for choice in choices or ()):
+        raise Mistake("no argument can hold a NUL character; remove it")
+
+
+def placeholders_in(command: Sequence[str]) -> set[str]:
+    parts = (part for argument in command for part in _split(argument))
+    return {part.name for part in parts if isinstance(part, _Slot)}
 
 
 def has_placeholder(argument: str) -> bool:
@@ -123,16 +143,3 @@ def _split(argument: str) -> list[str | _Slot]:
         text.append(token[0])
         position += len(token)
     return [part for part in (*parts, "".join(text)) if part != ""]
-
-
-def _hydra_text(value: object) -> str:
-    """A value in the grammar of Hydra's overrides."""
-    if not isinstance(value, str):
-        return as_text(value)
-    if _HYDRA_WORD.fullmatch(value) and value.lower() not in _HYDRA_CONSTANTS:
-        return value
-    # Two readers see the text: Hydra's parser ends it at a quote, then OmegaConf expands ${...}.
-    # For both, a backslash is special only in a run that leads up to such a mark.
-    escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    escaped = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), escaped)
-    return f"'{escaped}'"

@@ -78,7 +78,7 @@ def settle(tree: object, *, as_text: bool = False) -> Any:
 
 
 def scalar(value: object) -> Scalar:
-    """A value that Optuna can store as a choice."""
+    """A single value that Optuna can store."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -88,7 +88,7 @@ def scalar(value: object) -> Scalar:
             raise Mistake("NaN equals nothing, so it cannot be a value; quote it to make it text")
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     raise Mistake(
-        f"expected text, a number, true, false or null, not {shown(value)}; "
+        f"expected text, a number, true, false, null, a list or a mapping, not {shown(value)}; "
         "put it in quotes to make it text"
     )
 

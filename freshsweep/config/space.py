@@ -11,26 +11,18 @@ from pydantic import BeforeValidator as Check
 from pydantic import model_validator
 
 from freshsweep.config import limits, scalars
+from freshsweep.config.choices import Choice, choice, distinct_values, is_container, quoted
 from freshsweep.config.mistakes import Mistake, shown, unknown
-from freshsweep.config.scalars import Scalar, listed, under
+from freshsweep.config.other_spellings import entry_hint
+from freshsweep.config.scalars import under
 from freshsweep.config.strict_model import Model
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
     from optuna.trial import BaseTrial
 
-
-def distinct_values(value: object) -> list[Scalar]:
-    """A list of choices. Optuna finds a choice by ==, so 1, 1.0 and true are the same one."""
-    if not isinstance(value, list | tuple | range) or not value:
-        raise Mistake("expected a list of one value or more, such as [16, 32]")
-    seen: dict[Scalar, Scalar] = {}
-    for index, item in enumerate(value):
-        choice = under(scalars.scalar, item, index)
-        if choice in seen:
-            raise Mistake(f"{shown(choice)} repeats {shown(seen[choice])}; keep one of the two")
-        seen[choice] = choice
-    return list(seen)
+DOMAIN_KEYS = ("low", "high", "log", "step", "choices")
+ENTRY_KEYS = (*DOMAIN_KEYS, "value", "when")
 
 
 def by_dotted_name(
@@ -59,28 +51,52 @@ def flat_space(tree: object) -> dict[str, Any]:
 
 
 def _is_group(entry: Mapping[Any, Any]) -> bool:
+    if entry.keys() == {"value"}:
+        return holds_parameters(entry["value"])
     nested = all(isinstance(value, Mapping | Parameter) for value in entry.values())
     return bool(entry) and nested and "when" not in entry
 
 
-def _conditions(value: object) -> dict[str, list[Scalar]]:
-    return {
-        parent: under(distinct_values, listed(wanted), parent)
-        for parent, wanted in by_dotted_name(value).items()
-    }
+def holds_parameters(tree: object) -> bool:
+    """It tells a parameter named `loss.value` from a constant `loss` that is a mapping."""
+    if not isinstance(tree, Mapping):
+        return isinstance(tree, Parameter)
+    if tree.keys() <= {*DOMAIN_KEYS, "when"} and ("choices" in tree or {"low", "high"} <= {*tree}):
+        return True
+    return bool(tree) and all(map(holds_parameters, tree.values()))
 
 
 class Parameter(Model):
-    """A range or a list of choices. It is active while every condition in `when` holds."""
+    """A range or a list of choices. It is active while every condition in `when` holds.
 
-    form: ClassVar[str] = "{low: ..., high: ...} or {choices: [...]}"
+    A constant, written {value: X}, is a parameter with one choice.
+    """
+
+    form: ClassVar[str] = "{low: ..., high: ...}, {choices: [...]} or {value: ...}"
 
     low: Annotated[int | float | None, Check(scalars.number)] = None
     high: Annotated[int | float | None, Check(scalars.number)] = None
     log: Annotated[bool, Check(scalars.switch)] = False
     step: Annotated[int | float | None, Check(scalars.number)] = None
-    choices: Annotated[list[Scalar] | None, Check(distinct_values)] = None
-    when: Annotated[dict[str, list[Scalar]], Check(_conditions)] = {}
+    choices: Annotated[list[Any] | None, Check(distinct_values)] = None
+    when: Annotated[dict[str, Any], Check(by_dotted_name)] = {}
+    """For each parent, a list of its values. Before `check_space`, they are as written."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_written(cls, entry: Any) -> Any:
+        if hint := entry_hint(entry):
+            raise Mistake(hint)
+        if not isinstance(entry, Mapping):
+            return entry
+        for key in entry:
+            if key not in ENTRY_KEYS:
+                raise Mistake(unknown("key", key, ENTRY_KEYS))
+        if "value" not in entry:
+            return entry
+        if other := next((key for key in DOMAIN_KEYS if entry.get(key) is not None), None):
+            raise Mistake(f"has both value and {other}; keep one of the two")
+        return {"choices": [under(choice, entry["value"], "value")], "when": entry.get("when")}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -88,7 +104,7 @@ class Parameter(Model):
             if self.log or (self.low, self.high, self.step) != (None, None, None):
                 raise Mistake("has both choices and a range; keep one of the two")
         elif self.low is None or self.high is None:
-            raise Mistake("needs both low and high, or choices")
+            raise Mistake("needs both low and high, or choices, or a value")
         elif self.low > self.high:
             raise Mistake(
                 f"the range is empty: low {self.low} is above high {self.high}; swap them"
@@ -110,6 +126,10 @@ class Parameter(Model):
         bounds = (self.low, self.high, 1 if self.step is None else self.step)
         return all(isinstance(bound, int) for bound in bounds)
 
+    @property
+    def has_containers(self) -> bool:
+        return any(map(is_container, self.choices or ()))
+
     def count(self) -> int | None:
         """How many values there are; None for a continuous range."""
         if self.choices is not None:
@@ -125,13 +145,13 @@ class Parameter(Model):
         value = _exact(self.low) + index * _exact(self.step or 1)
         return int(value) if self.is_integer else float(value)
 
-    def member(self, value: Scalar) -> Scalar:
+    def member(self, value: Choice) -> Any:
         """The parameter's own form of a value that it can take."""
         if self.choices is not None:
             if value in self.choices:
                 return self.choices[self.choices.index(value)]
-            options = ", ".join(map(shown, self.choices[:10])) + ", ..." * (len(self.choices) > 10)
-            raise Mistake(f"{shown(value)} is not among the choices; use one of {options}")
+            options = ", ".join(map(quoted, self.choices[:10])) + ", ..." * (len(self.choices) > 10)
+            raise Mistake(f"{quoted(value)} is not among the choices; use one of {options}")
         assert self.low is not None and self.high is not None
         number, count = scalars.number(value), self.count()
         if count is None and self.low <= number <= self.high:
@@ -139,7 +159,7 @@ class Parameter(Model):
         if count is not None:
             index = round((_exact(number) - _exact(self.low)) / _exact(self.step or 1))
             if 0 <= index < count and self.is_among(number, [nearest := self.value_at(index)]):
-                return scalars.scalar(nearest)
+                return nearest
         steps = "" if count is None else f" in steps of {self.step or 1}"
         raise Mistake(f"{number} is not in the range; use {self.low} to {self.high}{steps}")
 
@@ -204,72 +224,26 @@ def is_active(space: Space, name: str, params: Mapping[str, Any]) -> bool:
     )
 
 
+def regrouped(space: Space, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `by_dotted_name` for the parameters whose values are mappings."""
+    whole: dict[str, Any] = {}
+    pieces: dict[str, dict[str, Any]] = {}
+    for name, value in flat.items():
+        prefixes = [name[:at] for at, mark in enumerate(name) if mark == "."]
+        owners = [p for p in prefixes if p in space and space[p].has_containers and p not in flat]
+        if owners and name not in space:
+            pieces.setdefault(owners[-1], {})[name.removeprefix(f"{owners[-1]}.")] = value
+        else:
+            whole[name] = value
+    for name, given in pieces.items():
+        mappings = (one for one in space[name].choices or () if isinstance(one, dict))
+        whole[name] = next((one for one in mappings if by_dotted_name(one) == given), given)
+    return whole
+
+
 def suggest_space(space: Space, trial: BaseTrial) -> None:
     """Suggest every active parameter, parents before those that depend on them."""
     params: dict[str, Any] = {}
     for name in parents_first(space):
         if is_active(space, name, params):
             params[name] = space[name].suggest(trial, name)
-
-
-def check_space(space: dict[str, Parameter]) -> dict[str, Parameter]:
-    """The space, with each condition's values in its parent's own form."""
-    if len(space) > limits.MAX_PARAMETERS:
-        raise Mistake(f"more than {limits.MAX_PARAMETERS:,} parameters, which is the limit")
-    space = {
-        name: parameter.model_copy(update={"when": _checked_when(space, name)})
-        if parameter.when
-        else parameter
-        for name, parameter in space.items()
-    }
-    _check_reachable(space)
-    return space
-
-
-def _checked_when(space: Space, name: str) -> dict[str, list[Scalar]]:
-    when = {}
-    for parent, wanted in space[name].when.items():
-        if parent not in space:
-            others = [other for other in space if other != name]
-            raise Mistake(unknown("parameter", parent, others), name, "when")
-        if space[parent].count() is None:
-            problem = (
-                f"{parent} is continuous, so it never equals a value; give it a step or choices"
-            )
-            raise Mistake(problem, name, "when")
-        when[parent] = [under(space[parent].member, v, name, "when", parent) for v in wanted]
-    return when
-
-
-def _check_reachable(space: Space) -> None:
-    """Refuse a parameter whose conditions contradict those of its parents."""
-    needs: dict[str, dict[str, set[Scalar]]] = {}
-    for name in parents_first(space):
-        need = needs[name] = {parent: set(values) for parent, values in space[name].when.items()}
-        for parent in space[name].when:
-            for ancestor, values in needs[parent].items():
-                need[ancestor] = need[ancestor] & values if ancestor in need else values
-                if not need[ancestor]:
-                    raise Mistake(
-                        f"can never hold: {parent} is active only for other values of {ancestor}; "
-                        "change one of the conditions",
-                        name,
-                        "when",
-                    )
-
-
-def check_point(space: Space, point: Mapping[str, Scalar], *, closed: bool) -> dict[str, Scalar]:
-    """Check a set of values against the space. Unless it is `closed`, other names pass."""
-    checked = dict(point)
-    for name, value in point.items():
-        if name in space:
-            checked[name] = under(space[name].member, value, name)
-        elif closed:
-            raise Mistake(unknown("parameter", name, space))
-    for name in (name for name in checked if name in space):
-        for parent, wanted in space[name].when.items():
-            if parent in checked and checked[parent] not in wanted:
-                raise Mistake(
-                    f"is inactive when {parent} is {shown(point[parent])}; remove it", name
-                )
-    return checked

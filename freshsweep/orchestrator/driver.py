@@ -76,6 +76,8 @@ class Driver:
             case Timer.WATCH:
                 for news in self._supervisors.frozen():
                     self._handle(news)
+            case News(_, Note(text, str(topic))):
+                self._run.warn_once(text, topic)
             case News(_, Note(text)):
                 self._run.note_seldom(text)
             case News(sender, Arrived() as arrived):

@@ -27,6 +27,7 @@ from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import study_header
 from freshsweep.storage.optuna_compat import storage_of
+from freshsweep.storage.optuna_compat.containers import teach_samplers
 from freshsweep.system import user_code
 from freshsweep.trials.function.importing import Objective
 from freshsweep.trials.function.shipping import ship
@@ -94,7 +95,7 @@ def _plan(work: Work, run: Run) -> Plan:
 
 def objective_of(config: Config) -> str | Command:
     if config.command is not None:
-        return Command(tuple(config.command), tuple(config.metric), config.result)
+        return Command(tuple(config.command), tuple(config.metric), config.result, (*config.space,))
     assert config.objective is not None
     return config.objective
 
@@ -102,6 +103,8 @@ def objective_of(config: Config) -> str | Command:
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
+    if any(parameter.has_containers for parameter in config.space.values()):
+        teach_samplers()
     for name, parameter in config.space.items():
         run.space_check(name, parameter.distribution(), fixed=True)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)

@@ -114,9 +114,9 @@ class Run:
             self.note(text)
         self._recent[text] = first, now
 
-    def warn_once(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
+    def warn_once(self, text: str, topic: str | None = None) -> None:
+        if (topic or text) not in self._warnings:
+            self._warnings.add(topic or text)
             self.note(f"Warning: {text}")
 
     def compare_code(self) -> None:

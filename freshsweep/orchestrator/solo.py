@@ -30,6 +30,7 @@ from freshsweep.storage.far_steps import restored
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
+from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 
 MOST_SETTINGS = 256
 
@@ -78,8 +79,10 @@ def compare(
     if len(combinations) > MOST_SETTINGS:
         raise Refused(f"That is more than {MOST_SETTINGS} settings; run a grid sweep instead.")
     space = dict(config.space)
-    if config.command is not None:
-        space |= {name: Parameter(choices=list(given)) for name, given in values.items()}
+    for name, given in values.items():
+        is_constant = name in space and len(space[name].choices or ()) == 1
+        if config.command is not None or is_constant:
+            space[name] = Parameter(choices=list(given))
     study = _study(config)
     for combination in combinations:
         point = dict(zip(values, combination, strict=True))
@@ -136,6 +139,7 @@ def replay(sweep: StoredSweep, number: int, observer: Observer) -> TrialRecord:
 
 
 def _study(config: Config) -> optuna.Study:
+    quiet_about_containers()
     storage = InMemoryStorage()
     with quiet_optuna():
         storage.create_new_study([StudyDirection[w.upper()] for w in config.direction], config.name)

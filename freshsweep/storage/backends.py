@@ -13,6 +13,7 @@ from optuna.storages import BaseStorage, RDBStorage
 from freshsweep.errors import Refused
 from freshsweep.passwords import know_url, url_without_password
 from freshsweep.storage import journals, optuna_compat
+from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.storage.outages import faults
 
 JOURNAL = "journal:"
@@ -33,6 +34,7 @@ def open_storage(url: str, *, create: bool) -> BaseStorage:
 
 def connect(url: str, *, create: bool) -> BaseStorage:
     """`open_storage`, for a caller that waits for some of the storage's own errors."""
+    quiet_about_containers()
     if file := file_of(url):
         if create:
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,18 +1,21 @@
 """The trial, study and storage that an objective sees. They forward to the driver."""
 
 import abc
+import copy
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
+from freshsweep.config.choices import hashable, is_container
 from freshsweep.storage import optuna_compat
+from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Plan, Task
@@ -55,6 +58,19 @@ class ForwardingTrial(optuna.Trial):
         frozen: FrozenTrial = pickle.loads(task.trial)
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
         optuna_compat.set_up_trial(self, study, frozen)
+        self.given_choices = {
+            name: distribution.choices
+            for name, distribution in frozen.distributions.items()
+            if isinstance(distribution, CategoricalDistribution)
+        }
+        """Of the parameters that it had before it started, which are those of `space`."""
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        if not any(map(is_container, self.given_choices.get(name, ()))):
+            return super().suggest_categorical(name, choices)
+        with warnings.catch_warnings():
+            quiet_about_containers()
+            return super().suggest_categorical(name, choices)
 
     @property
     def relative_params(self) -> dict[str, Any]:
@@ -94,12 +110,34 @@ class ForwardingTrial(optuna.Trial):
             raise NotImplementedError(f"Optuna has no Trial.{method} for several objectives.")
 
 
-def _ask_the_driver(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
+def _ask_the_driver(trial: Any, name: str, distribution: BaseDistribution) -> Any:
     known = optuna_compat.known_of(trial)
-    if known.distributions.get(name) != distribution:
+    given = trial.given_choices.get(name)
+    if known.distributions.get(name) == distribution:
+        pass
+    elif given and all(_as_asked(distribution, choice) for choice in given):
+        known.distributions[name] = distribution  # As for an enqueued value: nothing is at odds.
+    elif given and len(given) == 1:
+        raise ValueError(
+            f'The space fixes "{name}" at {given[0]!r}, which the objective\'s {distribution}'
+            " cannot give. Change one of the two."
+        )
+    else:
         known.params[name] = LINK.call(calls.Suggest(name, distribution))
         known.distributions.setdefault(name, distribution)
-    return known.params[name]
+    value = known.params[name]
+    if given and is_container(value):
+        [value, *_] = _as_asked(distribution, value)
+    return copy.deepcopy(value) if is_container(value) else value
+
+
+def _as_asked(distribution: BaseDistribution, value: Any) -> list[Any]:
+    """The value as this suggestion would give it, such as a tuple for a list; or nothing."""
+    if isinstance(distribution, CategoricalDistribution):
+        return [choice for choice in distribution.choices if hashable(choice) == hashable(value)]
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return []
+    return [] if isinstance(distribution, IntDistribution) and value % 1 else [value]
 
 
 optuna_compat.redirect_suggestions(ForwardingTrial, _ask_the_driver)

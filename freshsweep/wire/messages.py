@@ -43,6 +43,8 @@ class Command:
     argv: tuple[str, ...]
     patterns: tuple[str, ...]
     result: Literal["last", "best"]
+    parameters: tuple[str, ...] = ()
+    """The names in `space`."""
 
 
 @dataclass(frozen=True)
@@ -329,6 +331,8 @@ class Note:
     """For the user. A worker or the pool may send one too."""
 
     text: str
+    topic: str | None = None
+    """Makes it a warning, which is said for only the first note of a run that has this topic."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,14 @@ from freshsweep.config.algorithms import Algorithm
 from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
-from freshsweep.config.space import Parameter, by_dotted_name, flat_space
+from freshsweep.config.space import (
+    DOMAIN_KEYS,
+    ENTRY_KEYS,
+    Parameter,
+    by_dotted_name,
+    flat_space,
+    holds_parameters,
+)
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
 TEXT_KEYS = ("objective", "command", "metric", "name", "storage", "dir", "ray_address", "ignore")
@@ -57,16 +64,38 @@ def _in_space(space: dict[str, Any], path: list[str], value: Any) -> dict[str, A
     """A parameter's name may hold dots: it ends where a known name ends, or a known key starts."""
     prefixes = [".".join(path[:length]) for length in range(len(path) + 1)]
     known = [length for length in range(len(path), 0, -1) if prefixes[length] in space]
-    keyed = [length for length in range(1, len(path)) if path[length] in Parameter.model_fields]
+    keyed = [length for length in range(1, len(path)) if path[length] in ENTRY_KEYS]
+    if keyed[1:] and path[keyed[0]] == "value" and not _constant(space.get(prefixes[keyed[0]])):
+        del keyed[0]  # The end of a name, as in loss.value.low.
     fitting = [length for length in known if length == len(path) or length in keyed]
-    if isinstance(value, Mapping | Parameter) and "when" not in path:
+    is_constant = "value" in path[1:] and not holds_parameters(value)
+    if isinstance(value, Mapping | Parameter) and "when" not in path and not is_constant:
         length = len(path)
     else:
         length = (fitting or keyed or known or [len(path)])[0]
     name, rest = prefixes[length], path[length:]
-    if value is None and name not in space:
+    if value is None and name not in space and rest != ["value"]:
         raise Mistake(f"there is no parameter {shown(name)} to remove; check the name")
-    return space | {name: _in_mapping(space.get(name), rest, value) if rest else value}
+    return space | {name: _in_entry(space.get(name), rest, value) if rest else value}
+
+
+def _in_entry(current: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """A constant replaces a range or choices, and the other way round. `when` stays."""
+    entry = _in_mapping(current, path, value)
+    if path[0] in DOMAIN_KEYS:
+        entry.pop("value", None)
+    elif path[0] == "value":
+        entry |= _in_mapping(_constant(current), path, value)
+        entry = {key: item for key, item in entry.items() if key not in DOMAIN_KEYS}
+    return entry
+
+
+def _constant(entry: Any) -> dict[str, Any]:
+    """The entry as {value: X}, or nothing if it is no constant."""
+    match dict(entry) if isinstance(entry, Parameter) else entry:
+        case {"value": value} | {"choices": [value]}:
+            return {"value": value}
+    return {}
 
 
 def _in_mapping(current: Any, path: list[str], value: Any) -> dict[str, Any]:

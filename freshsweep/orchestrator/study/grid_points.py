@@ -7,6 +7,8 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
+from freshsweep.config.choices import hashable
+
 Point = dict[str, Any]
 
 
@@ -40,7 +42,7 @@ class Grid:
 
     def _key(self, params: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
         return frozenset(
-            (name, float(f"{value:.12g}") if isinstance(value, float) else value)
+            (name, float(f"{value:.12g}") if isinstance(value, float) else hashable(value))
             for name, value in params.items()
             if name in self._names
         )

@@ -1,5 +1,6 @@
 """How this run differs from the study's earlier ones: what is refused, and what is said."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -51,7 +52,8 @@ class SpaceCheck:
 
 def _in_words(distribution: Any) -> str:
     if isinstance(distribution, CategoricalDistribution):
-        return f"choices {list(distribution.choices)}"
+        choices = list(distribution.choices)
+        return f"choices {choices}" if choices[1:] else f"the value {choices[0]!r}"
     whole = isinstance(distribution, IntDistribution)
     remarks = ["integers"] * whole + ["log"] * distribution.log
     if distribution.step not in (None, 1 if whole else None):
@@ -89,7 +91,7 @@ def unfinished(mirror: Mirror) -> int:
 
 def enqueue_once(study: optuna.Study, mirror: Mirror, points: Sequence[dict[str, Any]]) -> None:
     def key(point: Mapping[str, Any]) -> str:
-        return repr(sorted(point.items()))
+        return json.dumps(point, sort_keys=True)
 
     present = Counter(key(trial.system_attrs.get("fixed_params", {})) for trial in mirror.trials)
     for point in points:

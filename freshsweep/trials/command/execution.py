@@ -42,7 +42,12 @@ class CommandRun:
         self._task = task
         self._objectives = len(plan.directions)
         self._argv = render_command(
-            list(command.argv), here.trial.params, trial_dir=here.dir, seed=task.seed
+            command.argv,
+            here.trial.params,
+            trial_dir=here.dir,
+            seed=task.seed,
+            trial=task.key[0],
+            declared=command.parameters,
         )
         self._scores = Scores(here.trial)
         self._reader = MetricReader(command.patterns if task.rank == 0 else ())
