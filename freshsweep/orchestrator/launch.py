@@ -16,6 +16,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
@@ -58,6 +59,9 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
             plan = _plan(work, run)
             proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
             if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
+                if isinstance(work.objective, Command):
+                    for warning in warnings_for(work.objective.argv, work.space, work.root):
+                        run.warn_once(warning)
                 with closing(RunCode(plan, run.note)) as code, closing(pool):
                     code.make_copy()
                     run.compare_code()

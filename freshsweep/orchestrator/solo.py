@@ -23,6 +23,7 @@ from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out, objective_of
+from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
@@ -64,6 +65,8 @@ class _PruneAt(BasePruner):
 def check(config: Config, observer: Observer) -> list[TrialRecord]:
     """Two trials in one worker, whatever the first leaves behind."""
     if config.command is not None:
+        for warning in warnings_for(config.command, config.space, config.root):
+            observer.note(f"Warning: {warning}")
         raise Refused("A command gets a new process for every trial, so there is nothing to check.")
     study = _study(config)
     for point in config.enqueue[:1] * 2:

@@ -103,7 +103,7 @@ def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[P
     if is_shell(file.name, source):
         yield from _named_in(source.decode(errors="replace"), folders)
         return
-    for node in _nodes(source):
+    for node in nodes_of(source):
         if isinstance(node, ast.Import):
             yield from (found for alias in node.names for found in _files_of(alias.name, folders))
         elif isinstance(node, ast.ImportFrom):
@@ -116,7 +116,7 @@ def _mentioned(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[P
             yield from _named_in(name, folders)  # As for `subprocess` or `runpy`.
 
 
-def _nodes(source: bytes) -> Iterable[ast.AST]:
+def nodes_of(source: bytes) -> Iterable[ast.AST]:
     """A trial that imports a broken file says what is wrong with it."""
     with (
         suppress(SyntaxError, ValueError, RecursionError),

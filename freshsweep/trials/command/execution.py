@@ -16,10 +16,11 @@ import psutil
 from freshsweep.config import render_command
 from freshsweep.system.processes import descendants, signal_all, signal_name
 from freshsweep.trials import context, outcomes
+from freshsweep.trials.command.metric_reader import MetricReader
 from freshsweep.trials.command.relay import Relay, connect
 from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
 from freshsweep.trials.oom import exhausted_in_output
-from freshsweep.trials.scores import MetricReader, Scores
+from freshsweep.trials.scores import Scores
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import QUIET_WAIT_S, Command, Failure, Note, Plan, Result, Task
 
@@ -50,7 +51,8 @@ class CommandRun:
             declared=command.parameters,
         )
         self._scores = Scores(here.trial)
-        self._reader = MetricReader(command.patterns if task.rank == 0 else ())
+        self._reader = MetricReader(command.patterns if task.rank == 0 else (), self._warn)
+        self._warnings: list[Note] = []
         self._relay = Relay(plan, task, self._scores)
         self._tail = b""
         self._stop_at: float | None = None
@@ -99,9 +101,15 @@ class CommandRun:
             reaped, status = os.waitpid(pid, os.WNOHANG)
             self._script_pid = None if reaped else self._script_pid
             is_open = is_open and self._read(output)
+            printed = self._scores.last
             self._relay.serve()
+            if self._scores.last is not printed:
+                self._reader.supersede()
             if reaped:
-                self._take(self._reader.feed(b"\n"))
+                self._take(self._reader.finish())
+            while self._warnings:
+                say(self._warnings.pop(0))
+            if reaped:
                 return os.waitstatus_to_exitcode(status)
             if self._relay.script_result is None:
                 last_seen_running = time.monotonic()
@@ -124,6 +132,9 @@ class CommandRun:
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
         self._take(self._reader.feed(data))
         return bool(data)
+
+    def _warn(self, text: str, topic: str) -> None:
+        self._warnings.append(Note(f"In trial {self._task.key[0]}, {text}", topic))
 
     def _take(self, reports: list[tuple[float, ...]]) -> None:
         for values in reports:
@@ -161,6 +172,8 @@ class CommandRun:
             return Result("oom" if exhausted else "error", failure=failure, exhausted=exhausted)
         if self._task.rank:
             return Result("complete")
+        if complaint := self._reader.unreadable:
+            return outcomes.invalid(complaint, lines)
         values = self._scores.best if self._command.result == "best" else self._scores.last
         if values is not None:
             return outcomes.from_value(values, self._objectives)
