@@ -1,6 +1,7 @@
 """Warnings of values that the study would record, and that a command would not get."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def warnings_for(command: Sequence[str], space: Space, root: Path) -> Iterator[s
     spelled_out = space.keys() if built_in & {"values", "overrides"} else space.keys() & used
     if "args" in built_in:
         yield from _left_out({name: space[name] for name in space if name not in spelled_out})
+    if "overrides" in built_in:
+        yield from _quoted_lists(space)
     misread = {
         (name, "bool")
         for name in spelled_out
@@ -43,6 +46,16 @@ def _left_out(space: Space) -> Iterator[str]:
             " records that value. Unless the two are the same, as for a store_true flag, write"
             " {values}, which passes false and null too."
         )
+
+
+def _quoted_lists(space: Space) -> Iterator[str]:
+    for name, parameter in space.items():
+        texts = (choice for choice in parameter.choices or () if isinstance(choice, str))
+        if text := next((text for text in texts if re.fullmatch(r"\[.*\]", text)), None):
+            yield (
+                f"The choice {quoted(text)} of {name} is text, and Hydra gets it as text. If it is"
+                " meant as a list, write it without the quotes."
+            )
 
 
 def _misread_by_argparse(

@@ -35,6 +35,12 @@ def test_a_parameter_named_args_is_no_cause(tmp_path):
     assert warnings(tmp_path, "{args}", space=SPACE | {"args": {"value": 1}}) == []
 
 
+def test_a_quoted_list_for_hydra_is_named(tmp_path):
+    space = {"layers": {"choices": ["[8,8]", "[4]"]}, "real": {"value": [8, 8]}}
+    [warning] = warnings(tmp_path, "{overrides}", space=space)
+    assert '"[8,8]" of layers is text' in warning
+
+
 def test_a_type_that_misreads_a_value_is_named(tmp_path):
     source = "\n".join(
         f"parser.add_argument('-x', '--{name}', type={kind})"

@@ -13,14 +13,18 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--how")
 parser.add_argument("--text")
 parser.add_argument("--flag", action="store_true")
+parser.add_argument("--off", action="store_true")
+parser.add_argument("--net", type=json.loads)
+parser.add_argument("--trial", type=int)
 parser.add_argument("--out")
 args = parser.parse_args()
 assert __name__ == "__main__"
-json.dump([args.text, args.flag, "torch" in sys.modules], open(f"{args.out}/got", "w"))
+got = [args.text, args.flag, args.net, args.trial, "torch" in sys.modules]
+json.dump(got, open(f"{args.out}/got", "w"))
 if args.how == "good":
     block = b"x" * (200 << 20)
     time.sleep(3)
-    print("\rloss=0.9\rloss=0.2\rloss=0.4", end="")
+    print("\rloss=0.9\rloss=tensor(0.2),\rloss=0.4", end="")
 elif args.how == "bad":
     print("\r 10%| loss=50", end="", flush=True)
     time.sleep(600)
@@ -30,7 +34,10 @@ elif args.how == "reports":
     freshsweep.report(70)
 elif args.how == "silent":
     print("no metric here")
+elif args.how == "unreadable":
+    print("loss=0.1\nloss=0,5")
 elif args.how == "fails":
+    print("loss=?")
     sys.exit("it went wrong")
 elif args.how == "crashes":
     os.abort()
@@ -40,11 +47,13 @@ else:
     time.sleep(600)
 """
 TEXT = "a b; $(touch gotcha) 'q' {seed} \\ é"
+NET = {"layers": [8, 8], "bias": False, "norm": None}
 OUTCOMES = {
     "good": "complete",
     "bad": "pruned",
     "reports": "pruned",
     "silent": "invalid",
+    "unreadable": "invalid",
     "fails": "error",
     "crashes": "crashed",
     "oom": "oom",
@@ -62,22 +71,26 @@ def test_a_command_has_the_outcomes_and_records_of_a_function(cli, program, fork
     cli.write("run.sh", f'#!/bin/sh\nexec {sys.executable} train.py "$@"\n').chmod(0o755)
     hows = list(OUTCOMES)
     config = {
-        "command": [*program, "{args}", "--out={trial_dir}"],
+        "command": [*program, "{args}", "--trial={trial}", "--out={trial_dir}"],
         "metric": r"loss=(\S+)",
         "result": "best",
         "space": {
             "how": {"choices": hows},
             "text": {"choices": [TEXT]},
             "flag": {"choices": [True]},
+            "off": {"value": False},
+            "net": {"value": NET},
         },
         "sampler": "grid",
         "pruner": {"name": "threshold", "upper": 10},
         "trial_timeout": 10,
         "retries": 0,
-        "parallel": 8,
+        "parallel": 9,
         "gpus": 0,
     }
-    cli.ok("run", cli.write("s.json", json.dumps(config)))
+    said = cli.ok("run", cli.write("s.json", json.dumps(config))).stderr
+    assert said.count("Warning: {args} leaves out off=false") == 1
+    assert said.count("Warning: In trial") == 1 and "UserWarning" not in said
     records = {record["params"]["how"]: record for record in cli.records("sweeps/s")}
     assert {how: r["outcome"] for how, r in records.items()} == OUTCOMES
     assert records["good"]["values"] == [0.2]
@@ -86,7 +99,8 @@ def test_a_command_has_the_outcomes_and_records_of_a_function(cli, program, fork
         200 * MIB, rel=0.2
     )
     got = json.loads((cli.folder / "sweeps/s/trials/0/got").read_text())
-    assert got == [TEXT, True, forked]
+    assert got == [TEXT, True, NET, 0, forked] and records["good"]["params"]["net"] == NET
+    assert '"loss=0,5"' in records["unreadable"]["error"]
     assert "it went wrong" in records["fails"]["error"]
     assert "no metric here" in records["silent"]["error"]
     assert cli.processes() == [] and not (cli.folder / "gotcha").exists()

@@ -27,7 +27,7 @@ _TOKEN = re.compile(
          (?:(?<![\d.]){_WITH_COMMAS}(?![.,]?\d)|(?<!\d){_DECIMAL}{_EXPONENT}?|\b{_NOT_FINITE})""",
     re.IGNORECASE | re.VERBOSE,
 )
-_HINT_OF_ODD = re.compile(rf"[{_MINUS}-]\.?\d|nan|inf|\d\.?e\+?\d|\d,\d", re.IGNORECASE)
+_HINT_OF_ODD = re.compile(rf"[{_MINUS}-]\.?\d|nan|inf(?!o)|\d\.?e\+?\d|\d,\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
