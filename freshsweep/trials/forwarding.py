@@ -140,7 +140,7 @@ def _ask_the_driver(trial: Any, name: str, distribution: BaseDistribution) -> An
         known.params[name] = LINK.call(calls.Suggest(name, distribution))
         known.distributions.setdefault(name, distribution)
     value = known.params[name]
-    if given and is_container(value):
+    if is_container(value) and given and given != getattr(distribution, "choices", given):
         [value, *_] = _as_asked(distribution, value)
     return copy.deepcopy(value) if is_container(value) else value
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from freshsweep.passwords import redact
-from freshsweep.trials.command.printed import LineReader, Reading
+from freshsweep.trials.command.printed import LineReader, PrintedNumber
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\([A-Z0-9]|\][^\x07\x1b]*(?:\x07|\x1b\\))|\x08")
 _LINE_ENDS = re.compile(rb"[\r\n]")
@@ -32,8 +32,8 @@ class MetricReader:
         self._readers = [LineReader(pattern) for pattern in patterns]
         self._warn = warn
         self._topics: set[str] = set()
-        self._found: dict[int, tuple[Reading, str]] = {}
-        self._withheld: dict[int, tuple[Reading, str]] = {}
+        self._found: dict[int, tuple[PrintedNumber, str]] = {}
+        self._withheld: dict[int, tuple[PrintedNumber, str]] = {}
         self._partial = b""
         self._is_bar = False
 
@@ -84,13 +84,13 @@ class MetricReader:
         self._withheld = {} if report else found
         return report
 
-    def _remark_on(self, index: int, reading: Reading, line: str) -> None:
+    def _remark_on(self, index: int, reading: PrintedNumber, line: str) -> None:
         slip = "unreadable" if reading.value is None else reading.slip
         if slip and (topic := f"metric {index}: {slip}") not in self._topics:
             self._topics.add(topic)
             self._warn(self._complaint(index, reading, line), topic)
 
-    def _complaint(self, index: int, reading: Reading, line: str) -> str:
+    def _complaint(self, index: int, reading: PrintedNumber, line: str) -> str:
         pattern = f"metric '{self._readers[index].pattern}'"
         text, line = _quote(reading.text), _quote(line)
         if reading.value is None:
@@ -103,7 +103,7 @@ class MetricReader:
         )
 
 
-def _report_of(found: dict[int, tuple[Reading, str]]) -> Report | None:
+def _report_of(found: dict[int, tuple[PrintedNumber, str]]) -> Report | None:
     values = [value for i in sorted(found) if (value := found[i][0].value) is not None]
     return tuple(values) if len(values) == len(found) else None
 

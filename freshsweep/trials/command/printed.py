@@ -31,7 +31,7 @@ _HINT_OF_ODD = re.compile(rf"[{_MINUS}-]\.?\d|nan|inf(?!o)|\d\.?e\+?\d|\d,\d", r
 
 
 @dataclass(frozen=True)
-class Reading:
+class PrintedNumber:
     value: float | None
     """None if what stands in the number's place cannot be read."""
     text: str
@@ -48,7 +48,7 @@ class LineReader:
         self._search = re.compile(pattern).search
         self._plain_number = "0.0"
 
-    def read(self, line: str) -> Reading | None:
+    def read(self, line: str) -> PrintedNumber | None:
         match = self._search(line)
         if match is None or match[1] is None:
             return self._overlooked(line, len(line))
@@ -61,18 +61,18 @@ class LineReader:
                 is_cut = token.start() < start or end < token.end()
                 whole = _number_in(token[0])
                 if is_cut and whole != value and self._fits(line, token, match[1]):
-                    return Reading(whole, token[0], "cut")
+                    return PrintedNumber(whole, token[0], "cut")
                 break
         if value is not None and _is_plain(match[1]):
             self._plain_number = match[1]
-        return Reading(value, match[1])
+        return PrintedNumber(value, match[1])
 
     def _fits(self, line: str, token: re.Match[str], stand_in: str) -> bool:
         """Not if the pattern itself accounts for the rest, as `([0-9]+),` does in a CSV line."""
         match = self._search(line[: token.start()] + stand_in + line[token.end() :])
         return match is not None and match.start(1) == token.start()
 
-    def _overlooked(self, line: str, limit: int) -> Reading | None:
+    def _overlooked(self, line: str, limit: int) -> PrintedNumber | None:
         """A number such as nan or -1e-5 that ends by `limit`, and that the pattern is meant for."""
         if not _HINT_OF_ODD.search(line, 0, limit):
             return None
@@ -87,7 +87,7 @@ class LineReader:
         if match is None or match[1] != self._plain_number or match.start(1) not in odd_at:
             return None
         text = odd_at[match.start(1)]
-        return Reading(_number_in(text), text, "passed over")
+        return PrintedNumber(_number_in(text), text, "passed over")
 
 
 def _is_plain(text: str) -> bool:
