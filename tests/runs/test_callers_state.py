@@ -1,13 +1,14 @@
 """What the program that calls `optimize` has set up, as its trials see it."""
 
 import json
+import os
 
 import pytest
 
 from tests.conftest import ROOT
 
 QUIET = {
-    "PYTHONPATH": f"{ROOT}:site-packages",
+    "PYTHONPATH": os.pathsep.join([str(ROOT), "site-packages", os.environ.get("PYTHONPATH", "")]),
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_SILENT": "true",
@@ -380,3 +381,57 @@ def test_isolated_checks_its_keys_at_once():
     with pytest.raises(freshsweep.ConfigError, match="trial_timeout"):
         freshsweep.isolated(trial_timout=1).__enter__()
     assert optuna.Study.optimize is before
+
+
+ON_A_GPU = """
+import logging, sys
+import optuna, torch
+import freshsweep
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+from tests.support.caller import sweep, tell
+
+DEVICE = "cuda" if torch.cuda.is_available() and torch.cuda.device_count() else "cpu"
+DATA = torch.ones(8, 8)
+torch.manual_seed(0)
+logging.getLogger().setLevel(7)
+
+def objective(trial):
+    return (DATA.to(DEVICE) @ torch.ones(8, 8, device=DEVICE)).sum() + logging.getLogger().level
+
+with torch.device(DEVICE):
+    tell("asked", sweep(objective, 3))
+tell("started by then", torch.cuda.is_initialized())
+print("between", file=sys.stderr)
+torch._C._cuda_getDeviceCount()
+tell("counted", sweep(objective))
+DATA = DATA.cuda()
+tell("started", sweep(objective))
+
+def model_init():
+    return GPT2LMHeadModel(GPT2Config(vocab_size=20, n_layer=1, n_head=1, n_embd=8))
+
+def search():
+    space = lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 1e-4, 1e-1)}
+    sampler = optuna.samplers.RandomSampler(0)
+    return trainer.hyperparameter_search(space, n_trials=2, backend="optuna", sampler=sampler)
+
+rows = [{"input_ids": torch.arange(5), "labels": torch.arange(5)}] * 4
+args = TrainingArguments("out", max_steps=2, report_to=[], save_strategy="no", bf16=True)
+trainer = Trainer(model_init=model_init, args=args, train_dataset=rows, eval_dataset=rows)
+with freshsweep.isolated():
+    isolated = search()
+tell("searches", [isolated.objective, search().objective])
+"""
+
+
+@pytest.mark.gpu
+def test_a_caller_is_forked_until_it_has_started_cuda(cli):
+    told = told_by(cli, ON_A_GPU)
+    print(told["stderr"])
+    before, _, after = told["stderr"].partition("between\n")
+    assert "forks of this program" not in before and not told["started by then"]
+    assert after.count("because it has started CUDA") == 3
+    for way in ("asked", "counted", "started"):
+        assert {record["values"][0] for record in told[way]} == {519}
+        assert all(record["memory"]["gpu_peak_allocated_bytes"] for record in told[way])
+    assert told["searches"][0] == pytest.approx(told["searches"][1])

@@ -25,8 +25,10 @@ def first_obstacle(objective: object, settings: Settings) -> str | None:
 
 
 def _obstacles(objective: object, settings: Settings) -> Iterator[str]:
-    if _has_started_cuda():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         yield "it has started CUDA"
+    if _has_started_a_driver():
+        yield "it has started CUDA (as is_available() does if it comes before `import freshsweep`)"
     if thread := needed_thread():
         yield f"it runs {thread}"
     yield from (f"it is writing {name}" for name in _files_being_written())
@@ -37,10 +39,8 @@ def _obstacles(objective: object, settings: Settings) -> Iterator[str]:
         yield f"its {format_bytes(held)} would count toward host_memory"
 
 
-def _has_started_cuda() -> bool:
-    """Any library may have. The driver's count is an error until then, and starts nothing."""
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        return True
+def _has_started_a_driver() -> bool:
+    """Any library may have. NVIDIA's count is an error until then, and asking starts nothing."""
     with suppress(OSError):
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
         return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
