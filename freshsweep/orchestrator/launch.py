@@ -19,6 +19,7 @@ from freshsweep.orchestrator.blank_folder import removed_if_blank
 from freshsweep.orchestrator.caller import offered
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.capacity import at_once
 from freshsweep.orchestrator.pool.environment import cluster_of
@@ -32,6 +33,7 @@ from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import study_header
 from freshsweep.storage.optuna_compat import storage_of
+from freshsweep.storage.optuna_compat.containers import teach_samplers
 from freshsweep.system import user_code
 from freshsweep.trials import wandb_runs
 from freshsweep.trials.function.importing import Objective
@@ -71,6 +73,9 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
                 run.note(_BRUTE_FORCE)
             proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
             if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
+                if isinstance(work.objective, Command):
+                    for warning in warnings_for(work.objective.argv, work.space, work.root):
+                        run.warn_once(warning)
                 with closing(RunCode(plan, run.note)) as code, closing(pool):
                     code.make_copy()
                     run.compare_code()
@@ -110,7 +115,7 @@ def _plan(work: Work, run: Run) -> Plan:
 
 def objective_of(config: Config) -> str | Command:
     if config.command is not None:
-        return Command(tuple(config.command), tuple(config.metric), config.result)
+        return Command(tuple(config.command), tuple(config.metric), config.result, (*config.space,))
     assert config.objective is not None
     return config.objective
 
@@ -118,6 +123,8 @@ def objective_of(config: Config) -> str | Command:
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
+    if any(parameter.has_containers for parameter in config.space.values()):
+        teach_samplers()
     for name, parameter in config.space.items():
         run.space_check(name, parameter.distribution(), fixed=True)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)
@@ -153,7 +160,7 @@ def run_function(
     config = _replayable(objective, settings, study, folder)
     with (
         removed_if_blank(study, folder, settings),
-        offered(objective, study, settings, pool, folder, observer.note, inherit=inherit) as offer,
+        offered(objective, study, settings, folder, observer.note, inherit=inherit) as offer,
         open_study(study, folder, observer, settings.seed) as run,
     ):
         run.check_whose(config, name_is_chosen=True)

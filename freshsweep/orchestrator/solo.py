@@ -24,6 +24,7 @@ from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.launch import Work, carry_out, objective_of
+from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
@@ -31,6 +32,7 @@ from freshsweep.storage.far_steps import restored
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
+from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 
 MOST_SETTINGS = 256
 
@@ -64,6 +66,8 @@ class _PruneAt(BasePruner):
 def check(config: Config, observer: Observer) -> list[TrialRecord]:
     """Two trials in one worker, whatever the first leaves behind."""
     if config.command is not None:
+        for warning in warnings_for(config.command, config.space, config.root):
+            observer.note(f"Warning: {warning}")
         raise Refused("A command gets a new process for every trial, so there is nothing to check.")
     study = _study(config)
     for point in config.enqueue[:1] * 2:
@@ -79,8 +83,10 @@ def compare(
     if len(combinations) > MOST_SETTINGS:
         raise Refused(f"That is more than {MOST_SETTINGS} settings; run a grid sweep instead.")
     space = dict(config.space)
-    if config.command is not None:
-        space |= {name: Parameter(choices=list(given)) for name, given in values.items()}
+    for name, given in values.items():
+        is_constant = name in space and len(space[name].choices or ()) == 1
+        if config.command is not None or is_constant:
+            space[name] = Parameter(choices=list(given))
     study = _study(config)
     for combination in combinations:
         point = dict(zip(values, combination, strict=True))
@@ -140,6 +146,7 @@ def replay(
 
 
 def _study(config: Config) -> optuna.Study:
+    quiet_about_containers()
     storage = InMemoryStorage()
     with quiet_optuna():
         storage.create_new_study([StudyDirection[w.upper()] for w in config.direction], config.name)
