@@ -21,7 +21,7 @@ from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
-from freshsweep.orchestrator.pool.capacity import at_once
+from freshsweep.orchestrator.pool.concurrency import at_once
 from freshsweep.orchestrator.pool.environment import cluster_of
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool

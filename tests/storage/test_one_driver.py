@@ -80,7 +80,7 @@ def lease_elsewhere(storage, **fields):
 @pytest.mark.parametrize("lack", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, "nolock"])
 def test_a_journal_needs_neither_lockf_nor_symlinks(tmp_path, notes, monkeypatch, lack):
     if lack == "nolock":
-        mount = SimpleNamespace(mountpoint=str(tmp_path), opts="rw,nolock")
+        mount = SimpleNamespace(fstype="nfs", mountpoint=str(tmp_path), opts="rw,nolock")
         monkeypatch.setattr(psutil, "disk_partitions", lambda all: [mount])
     else:
         lacking(monkeypatch, fcntl, "lockf", lack)

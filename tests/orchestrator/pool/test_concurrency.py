@@ -3,7 +3,7 @@ import math
 import pytest
 
 from freshsweep.config import Settings
-from freshsweep.orchestrator.pool.capacity import at_once
+from freshsweep.orchestrator.pool.concurrency import at_once
 from freshsweep.orchestrator.pool.ray import embedded
 from freshsweep.system import nvml
 
