@@ -1,33 +1,26 @@
-"""Optuna's samplers and pruners, by name and with checked arguments."""
+"""How a config names a sampler or a pruner: Optuna's by a short name, anyone's by its class."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
-import inspect
+import json
 import re
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import model_serializer
 
 from freshsweep.config import scalars
-from freshsweep.config.mistakes import Mistake, refusing, shown, unknown
+from freshsweep.config.locations import names_code
+from freshsweep.config.mistakes import Mistake, shown, unknown
 from freshsweep.config.scalars import under
-from freshsweep.config.settings import check_seed
-from freshsweep.config.space import by_dotted_name
 from freshsweep.config.strict_model import Model
-from freshsweep.model.seeds import derive_seed
 
-if TYPE_CHECKING:
-    from freshsweep.config.keys import Config
+USE_OPTIMIZE = "create the study yourself and use freshsweep.optimize"
 
 
 class Algorithm(Model):
-    """A sampler or a pruner: its short name, and the arguments that were given."""
+    """A sampler or a pruner: its short name or its `module:Class`, and the given arguments."""
 
     name: str
     arguments: dict[str, Any] = {}
@@ -45,6 +38,7 @@ class Family:
     kind: str
     module: str
     classes: Mapping[str, str]
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     def read(self, value: object) -> Algorithm:
         """From a name or {name: ..., <arguments>}. This does not import Optuna."""
@@ -54,16 +48,43 @@ class Family:
             raise Mistake(f"expected a name or {{name: ..., <arguments>}}, not {shown(value)}")
         arguments = scalars.settle(written)
         name = arguments.pop("name", None)
+        if name is None and "_target_" in arguments:
+            raise Mistake(
+                f"_target_ is Hydra's key; write {{name: {next(iter(self.classes))}}} or "
+                "{name: package.module:Class}. `freshsweep convert` translates a whole Hydra file"
+            )
         if not isinstance(name, str):
             example = next(iter(self.classes))
             raise Mistake(f"needs a name beside its arguments, such as name: {example}")
-        for short, full in self.classes.items():
-            if self._folded(name) in (self._folded(short), self._folded(full)):
-                return Algorithm.model_validate({"name": short, "arguments": arguments})
-        raise Mistake(unknown(self.kind, name, self.classes))
+        name = self._known_name(name.strip())
+        if ":" in name:
+            for key, argument in arguments.items():
+                under(_check_storable, argument, key)
+        return Algorithm.model_validate({"name": name, "arguments": arguments})
+
+    def _known_name(self, name: str) -> str:
+        own = re.sub(rf"^{re.escape(self.module)}[.:]", "", name)
+        spellings = {**self.aliases, **{full: short for short, full in self.classes.items()}}
+        for spelling, short in spellings.items():
+            if self._folded(own) in (self._folded(spelling), self._folded(short)):
+                return short
+        if names_code(name):
+            return name
+        if "." in name or ":" in name:
+            raise Mistake(
+                f"{shown(name)} names no class; write package.module:Class or file.py:Class"
+            )
+        raise Mistake(unknown(self.kind, name, [*self.classes, *self.aliases]))
 
     def _folded(self, name: str) -> str:
         return re.sub(r"[\s_-]", "", name.lower()).removesuffix(self.kind)
+
+
+def _check_storable(argument: object) -> None:
+    try:
+        json.dumps(argument)
+    except TypeError:
+        raise Mistake(f"is a Python object; {USE_OPTIMIZE}") from None
 
 
 SAMPLERS = Family(
@@ -95,6 +116,7 @@ PRUNERS = Family(
         "patient": "PatientPruner",
         "wilcoxon": "WilcoxonPruner",
     },
+    aliases={"asha": "successive_halving"},
 )
 CROSSOVERS = Family(
     "crossover",
@@ -109,125 +131,3 @@ CROSSOVERS = Family(
     },
 )
 MUTATIONS = Family("mutation", "optuna.samplers.nsgaii", {"polynomial": "PolynomialMutation"})
-
-_NESTED = {
-    "BaseSampler": SAMPLERS,
-    "BasePruner": PRUNERS,
-    "BaseCrossover": CROSSOVERS,
-    "BaseMutation": MUTATIONS,
-}
-_PACKAGES = {"cmaes": "cmaes", "gp": "scipy", "qmc": "scipy", "wilcoxon": "scipy"}
-
-
-@dataclass(frozen=True)
-class Builder:
-    """Makes Optuna's objects for a study that already holds `trials_before` trials."""
-
-    seed: int = 0
-    trials_before: int = 0
-    objectives: int = 1
-
-    def build(self, family: Family, algorithm: Algorithm) -> Any:
-        from optuna.exceptions import ExperimentalWarning
-
-        name, given = algorithm.name, algorithm.arguments
-        package = _PACKAGES.get(name)
-        if package and importlib.util.find_spec(package) is None:
-            raise Mistake(f"{name} needs the {package} package; run: pip install {package}")
-        if name == "cmaes" and self.objectives > 1:
-            raise Mistake("cmaes takes one objective; for several, use tpe, gp or nsgaii")
-
-        cls = getattr(importlib.import_module(family.module), family.classes[name])
-        accepted = {
-            key: parameter
-            for key, parameter in inspect.signature(cls).parameters.items()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
-        for key in given:
-            if key not in accepted:
-                raise Mistake(unknown(f"{name} argument", key, accepted))
-        seed = self.seed if given.get("seed") is None else under(check_seed, given["seed"], "seed")
-        own = Builder(seed, self.trials_before, self.objectives)
-        if name == "grid":  # The driver walks the grid; this serves parameters outside it.
-            return own.build(SAMPLERS, Algorithm(name="random"))
-
-        arguments = {
-            key: under(partial(own._argument, accepted[key]), value, key)
-            for key, value in given.items()
-        }
-        if "seed" in accepted:
-            arguments["seed"] = own._resumed_seed()
-        own._add_defaults(name, arguments)
-        for key, parameter in accepted.items():
-            if parameter.default is parameter.empty and key not in arguments:
-                raise Mistake(f"{name} needs {key}; write {{name: {name}, {key}: ...}}")
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ExperimentalWarning)
-                return cls(**arguments)
-        except (ValueError, TypeError, AssertionError) as error:
-            reason = " ".join(str(error).replace("`", "").split())
-            raise Mistake(f"{name} refuses its arguments: {reason}") from None
-
-    def _resumed_seed(self) -> int:
-        if self.trials_before == 0:
-            return self.seed
-        return derive_seed(self.seed, "sampler", self.trials_before)
-
-    def _add_defaults(self, name: str, arguments: dict[str, Any]) -> None:
-        if name == "tpe":
-            # Without groups, one trial that ends before all its suggestions takes the missing
-            # parameters out of joint sampling for good. Optuna samples jointly for one objective.
-            joint = arguments.get("multivariate")
-            if joint or (joint is None and self.objectives == 1):
-                arguments["multivariate"] = True  # Optuna 4 does so only when it is told.
-                arguments.setdefault("group", True)
-            arguments.setdefault("constant_liar", True)  # Optuna 5's default.
-        elif name == "qmc":
-            # The study stores the position in the sequence under the scrambling seed.
-            arguments["seed"] = self.seed
-            if arguments.get("independent_sampler") is None:
-                arguments["independent_sampler"] = self.build(SAMPLERS, Algorithm(name="random"))
-        elif name == "partial_fixed" and "base_sampler" not in arguments:
-            arguments["base_sampler"] = self.build(SAMPLERS, Algorithm(name="tpe"))
-
-    def _argument(self, parameter: inspect.Parameter, value: Any) -> Any:
-        """Check a value against Optuna's annotation, which is text that can't be evaluated."""
-        annotation = getattr(parameter.annotation, "__name__", str(parameter.annotation))
-        kinds = {kind.partition("[")[0] for kind in annotation.split(" | ")}
-        if value is None and "None" in kinds:
-            return None
-        for kind in kinds & _NESTED.keys():
-            nested = _NESTED[kind].read(value)
-            if nested.name == "grid":
-                raise Mistake("grid cannot serve another sampler; make it the sampler itself")
-            return self.build(_NESTED[kind], nested)
-        if "bool" in kinds:
-            return scalars.switch(value)
-        if "str" in kinds and isinstance(value, str) and scalars.meaning(value) == value:
-            return value.strip().lower()
-        if "int" in kinds:
-            default = parameter.default  # Some take -1 for no limit.
-            return scalars.whole(min(0, default) if isinstance(default, int) else 0)(value)
-        if "float" in kinds:
-            return scalars.number(value)
-        if "str" in kinds:
-            return scalars.text(value)
-        if "dict" in kinds:
-            return {k: under(scalars.scalar, v, k) for k, v in by_dotted_name(value).items()}
-        if "Sequence" in kinds:
-            rows = scalars.listed(value)
-            return [[scalars.number(item) for item in scalars.listed(row)] for row in rows]
-        raise Mistake(
-            "takes a Python object; create the study yourself and use freshsweep.optimize"
-        )
-
-
-def make_sampler(config: Config, seed: int, trials_before: int) -> Any:
-    """The config's sampler, seeded so that a resumed sweep does not repeat its first draws."""
-    builder = Builder(seed, trials_before, len(config.direction))
-    return refusing(lambda: builder.build(SAMPLERS, config.sampler))
-
-
-def make_pruner(config: Config) -> Any:
-    return refusing(lambda: Builder().build(PRUNERS, config.pruner))

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from pydantic import BeforeValidator as Check
 
 from freshsweep.config import locations, scalars
-from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm, Builder
+from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm
+from freshsweep.config.building import Builder
 from freshsweep.config.grid import check_countable, grid_axes
 from freshsweep.config.mistakes import Mistake, refusing, shown
 from freshsweep.config.placeholders import check_command, check_placeholders, has_placeholder
@@ -124,7 +125,7 @@ class Config(Settings):
                 path = self.root / script
                 if not has_placeholder(script) and not os.path.isfile(path):
                     raise Mistake(f"{shown(str(path))}: no such file", "command")
-        builder = Builder(objectives=len(self.direction))
+        builder = Builder(objectives=len(self.direction), root=self.root)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A deprecation is said once, when the sweep starts.
             if self.sampler != _DEFAULT_SAMPLER:

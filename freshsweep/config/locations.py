@@ -53,11 +53,16 @@ def check_objective(value: object) -> str:
             'write it as "file.py:function", or pass the function to freshsweep.optimize instead'
         )
     text = scalars.text(value).strip()
-    place, _, function = text.rpartition(":")
-    if not (_is_dotted_name(function) and (place.endswith(".py") or _is_dotted_name(place))):
+    if not names_code(text):
         fix = shown(f"{text}:objective") if text.endswith(".py") else "package.module:function"
         raise Mistake(f"{shown(text)} names no function; write file.py:function or {fix}")
     return text
+
+
+def names_code(text: str) -> bool:
+    """Whether it has the form file.py:name or package.module:name."""
+    place, _, name = text.rpartition(":")
+    return _is_dotted_name(name) and (place.endswith(".py") or _is_dotted_name(place))
 
 
 def check_storage(value: object) -> str:

@@ -74,7 +74,7 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
             _entered(Run(study, lock, config.folder, observer, config.seed), patience)
         )
         study.sampler = make_sampler(config, run.seed, len(run.mirror.trials))
-        study.pruner = make_pruner(config)
+        study.pruner = make_pruner(config, run.seed)
         yield run
 
 

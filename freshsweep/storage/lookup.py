@@ -6,7 +6,7 @@ from pathlib import Path
 
 import optuna
 
-from freshsweep.config import load_config
+from freshsweep.config import locate_config
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Direction, Sweep, SweepFacts, SweepOutline, TrialSource
@@ -77,7 +77,7 @@ def find_sweep(place: str | Path) -> StoredSweep:
     if not os.path.isdir(place):
         if not os.path.exists(place) and ":" not in str(place) and not Path(place).suffix:
             raise Refused(f"There is no sweep at {place}: no such folder or config file.")
-        config = load_config(place)
+        config = locate_config(place)
     paths = SweepPaths(config.folder if config else Path(place).absolute())
     if paths.pointer.exists():
         name, url = pointer.follow(paths, config)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from freshsweep.config import Config, load_config
+from freshsweep.config import Config, locate_config
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Frozen
@@ -102,7 +102,7 @@ def follow(paths: SweepPaths, config: Config | None) -> tuple[str, str]:
         return pointer.name, backends.sqlite_url(paths.database)
     if HIDDEN in pointer.storage:
         with suppress(Refused):
-            config = config or (load_config(pointer.config) if pointer.config else None)
+            config = config or (locate_config(pointer.config) if pointer.config else None)
             if config and backends.shown(config.storage or "") == pointer.storage:
                 return pointer.name, config.storage_url or ""
     # Without its password, the database's driver looks for one in its usual places.

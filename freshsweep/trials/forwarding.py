@@ -12,6 +12,7 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
+from freshsweep.config.named_code import import_missing
 from freshsweep.storage import optuna_compat
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
@@ -43,7 +44,9 @@ class ForwardingStudy(optuna.Study):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.
-            return LINK.call(calls.ReadAttribute("study", name))
+            packed: calls.Packed = LINK.call(calls.ReadAttribute("study", name))
+            import_missing(packed.origins)
+            return pickle.loads(packed.payload)
         raise AttributeError(f"'Study' object has no attribute {name!r}")
 
     def stop(self) -> None:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
+    from freshsweep.config.named_code import Origin
+
 
 @dataclass(frozen=True)
 class Suggest:
@@ -52,6 +54,14 @@ class UseStorage:
 class ReadAttribute:
     of: Literal["study", "trial"]
     name: str
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The answer for a study's attribute. Its class may be in a module that only the driver has."""
+
+    payload: bytes
+    origins: dict[str, Origin]
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,11 @@ _PASTED = {
 
 def read_file(path: Path) -> dict[str, Any]:
     """The file's keys, with unquoted words still Bare."""
-    text = _text_of(path)
-    read = {".toml": _read_toml, ".json": _read_json}.get(path.suffix.lower(), read_yaml)
+    return read_keys(text_of(path), path.suffix)
+
+
+def read_keys(text: str, suffix: str) -> dict[str, Any]:
+    read = {".toml": _read_toml, ".json": _read_json}.get(suffix.lower(), read_yaml)
     try:
         tree = read(text) if text.strip() else {}
     except RecursionError:
@@ -45,7 +48,7 @@ def read_file(path: Path) -> dict[str, Any]:
     return tree
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(limits.MAX_FILE_BYTES + 1)

@@ -10,6 +10,7 @@ from freshsweep.config.keys import Config
 from freshsweep.config.locations import absolute, located
 from freshsweep.config.mistakes import Mistake, conceal, refusing, unknown
 from freshsweep.config.reading.files import SUFFIXES, read_file
+from freshsweep.config.reading.foreign import refuse_foreign
 from freshsweep.config.reading.overrides import TEXT_KEYS, read_override, with_key
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import settle, under
@@ -22,13 +23,7 @@ _COMMAND_LINE = "command line"
 
 def load_config(target: str | Path, overrides: Sequence[str] = (), **values: Any) -> Config:
     """A config file or `file.py:function`, changed by `key=value` overrides, then by `values`."""
-    name = os.fspath(target)
-    if _is_objective(name):
-        label, data = "", located({"objective": name}, Path.cwd())
-    else:
-        label = conceal(name)
-        data = refusing(lambda: _from_file(absolute(name, Path.cwd())), label)
-
+    label, data = _read_target(target)
     typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
     data = refusing(lambda: _changed(data, typed), _COMMAND_LINE)
     data = refusing(lambda: _changed(data, list(values.items())))
@@ -37,6 +32,12 @@ def load_config(target: str | Path, overrides: Sequence[str] = (), **values: Any
     elif values and label:
         label += ", as overridden"
     return refusing(lambda: _checked(data), label)
+
+
+def locate_config(target: str | Path) -> Config:
+    """For finding a stored sweep. The code that the config names is not looked for or imported."""
+    label, data = _read_target(target)
+    return refusing(lambda: Config.model_validate({"root": Path.cwd(), **data}), label)
 
 
 def with_overrides(config: Config, **values: Any) -> Config:
@@ -56,15 +57,26 @@ def parse_value(text: str) -> Any:
     return refusing(lambda: settle(read_yaml(text)), _COMMAND_LINE)
 
 
+def _read_target(target: str | Path) -> tuple[str, dict[str, Any]]:
+    """What messages call the target, and its keys."""
+    name = os.fspath(target)
+    if _is_objective(name):
+        return "", located({"objective": name}, Path.cwd())
+    label = conceal(name)
+    return label, refusing(lambda: _from_file(name), label)
+
+
 def _is_objective(target: str) -> bool:
     if target.endswith(".py"):
         return True
     return ":" in target and not target.lower().endswith(SUFFIXES) and not os.path.exists(target)
 
 
-def _from_file(path: Path) -> dict[str, Any]:
-    data = {}
-    for key, tree in read_file(path).items():
+def _from_file(name: str) -> dict[str, Any]:
+    path = absolute(name, Path.cwd())
+    data, keys = {}, read_file(path)
+    refuse_foreign(keys, conceal(name))
+    for key, tree in keys.items():
         _check_user_key(key)
         data[key] = under(partial(settle, as_text=key in TEXT_KEYS), tree, key)
     return located(data, path.parent) | {"root": path.parent, "source": path}
@@ -73,8 +85,20 @@ def _from_file(path: Path) -> dict[str, Any]:
 def _changed(data: dict[str, Any], changes: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in changes:
         _check_user_key(key.partition(".")[0])
-        data = with_key(data, key, located({key: under(settle, value, key)}, Path.cwd())[key])
+        value = located({key: under(settle, value, key)}, Path.cwd())[key]
+        data = with_key(data, key, _located_class(key, value))
     return data
+
+
+def _located_class(key: str, value: Any) -> Any:
+    """A sampler's or pruner's file is a path like any other: from the current folder."""
+    if key in ("sampler", "pruner") and isinstance(value, Mapping) and "name" in value:
+        return {**value, "name": _located_class(key, value["name"])}
+    if key.removesuffix(".name") in ("sampler", "pruner") and isinstance(value, str):
+        file, _, name = value.strip().rpartition(":")
+        if file.endswith(".py"):
+            return f"{absolute(file, Path.cwd())}:{name}"
+    return value
 
 
 def _checked(data: Mapping[str, Any]) -> Config:

@@ -8,10 +8,11 @@ from typing import Any, assert_never
 import optuna
 from optuna.distributions import BaseDistribution
 
+from freshsweep.config.named_code import ORIGINS
 from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.mirror import Mirror
-from freshsweep.trials.link import answer
+from freshsweep.trials.link import answer, dumps
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Call, Reply
 
@@ -85,8 +86,10 @@ class Responder:
                 if method.endswith("_user_attr"):
                     args, kwargs = redact_within((args, kwargs))
                 return getattr(self._mirror, method)(*args, **kwargs)
-            case calls.ReadAttribute(of, name):
-                return getattr(trial.study if of == "study" else trial, name)
+            case calls.ReadAttribute("study", name):
+                return calls.Packed(dumps(getattr(trial.study, name)), dict(ORIGINS))
+            case calls.ReadAttribute(_, name):
+                return getattr(trial, name)
             case _:
                 assert_never(request)
         return None

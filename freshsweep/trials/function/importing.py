@@ -1,18 +1,15 @@
 """Importing the user's objective."""
 
-import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NoReturn
 
 import optuna
 
+from freshsweep.config.named_code import Origin
 from freshsweep.errors import Refused
 from freshsweep.system.user_code import is_user_file
 from freshsweep.trials.caching import scope
@@ -25,9 +22,7 @@ _importing = False
 def load(target: str, root: Path) -> Objective:
     """`target` is `/path/to/file.py:function` or `package.module:function`."""
     source, _, name = target.rpartition(":")
-    sys.path.insert(0, str(root))
-    is_file = source.endswith(".py")
-    found: Any = _import_file(Path(source)) if is_file else importlib.import_module(source)
+    found: Any = Origin(source, root).module()
     for part in name.split("."):
         if not hasattr(found, part):
             close = get_close_matches(part, dir(found), n=1)
@@ -48,23 +43,6 @@ def _check_signature(objective: Objective, label: str) -> None:
         raise Refused(f"{label} must take one argument, the trial ({error}).") from None
     except ValueError:  # It has no signature to check.
         pass
-
-
-def _import_file(file: Path) -> ModuleType:
-    folder, parts = file.parent, [file.stem]
-    sys.path.insert(0, str(folder))
-    while (folder / "__init__.py").exists() and folder.name.isidentifier():
-        folder, parts = folder.parent, [folder.name, *parts]
-    if parts[0] in sys.modules:  # The user's `random.py` must not replace the real one.
-        parts = [f"{file.stem}_objective"]
-    elif len(parts) > 1:
-        sys.path.insert(0, str(folder))
-        return importlib.import_module(".".join(parts))
-    spec = importlib.util.spec_from_file_location(parts[0], file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[parts[0]] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def refuse_if_importing() -> None:

@@ -93,7 +93,7 @@ def test_another_attempt_is_not_pruned_before_it_has_passed_the_last_ones_step(r
 
 def test_the_study_can_be_read_and_stopped(run, trial):
     attempt = Attempt(run, trial)
-    pruner = attempt.ask(calls.ReadAttribute("study", "pruner"))
+    pruner = pickle.loads(attempt.ask(calls.ReadAttribute("study", "pruner")).payload)
     assert isinstance(pruner, optuna.pruners.ThresholdPruner)
     assert attempt.ask(calls.StopStudy()) is None and was_stopped(run.study)
 
