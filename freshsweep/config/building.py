@@ -23,11 +23,12 @@ from freshsweep.config.algorithms import (
     Algorithm,
     Family,
 )
+from freshsweep.config.choices import choice
 from freshsweep.config.mistakes import Mistake, refusing, unknown
 from freshsweep.config.named_code import find_class
 from freshsweep.config.scalars import under
 from freshsweep.config.settings import check_seed
-from freshsweep.config.space import by_dotted_name
+from freshsweep.config.space import Space, by_dotted_name, regrouped
 from freshsweep.model.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Builder:
     seed: int = 0
     trials_before: int = 0
     objectives: int = 1
+    space: Space = field(default_factory=dict)
     root: Path = field(default_factory=Path.cwd)
 
     def build(self, family: Family, algorithm: Algorithm) -> Any:
@@ -138,7 +140,8 @@ class Builder:
         if "str" in kinds:
             return scalars.text(value)
         if "dict" in kinds:
-            return {k: under(scalars.scalar, v, k) for k, v in by_dotted_name(value).items()}
+            values = {k: under(choice, v, k) for k, v in by_dotted_name(value).items()}
+            return regrouped(self.space, values)
         if "Sequence" in kinds:
             rows = scalars.listed(value)
             return [[scalars.number(item) for item in scalars.listed(row)] for row in rows]
@@ -205,7 +208,7 @@ def _instance(name: str, cls: type, arguments: dict[str, Any]) -> Any:
 
 def make_sampler(config: Config, seed: int, trials_before: int) -> Any:
     """The config's sampler, seeded so that a resumed sweep does not repeat its first draws."""
-    builder = Builder(seed, trials_before, len(config.direction), config.root)
+    builder = Builder(seed, trials_before, len(config.direction), config.space, config.root)
     return refusing(lambda: builder.build(SAMPLERS, config.sampler))
 
 

@@ -16,6 +16,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.driver import Driver
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
@@ -27,6 +28,7 @@ from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import study_header
 from freshsweep.storage.optuna_compat import storage_of
+from freshsweep.storage.optuna_compat.containers import teach_samplers
 from freshsweep.system import user_code
 from freshsweep.trials.function.importing import Objective
 from freshsweep.trials.function.shipping import ship
@@ -57,6 +59,9 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
             plan = _plan(work, run)
             proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid)
             if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
+                if isinstance(work.objective, Command):
+                    for warning in warnings_for(work.objective.argv, work.space, work.root):
+                        run.warn_once(warning)
                 with closing(RunCode(plan, run.note)) as code, closing(pool):
                     code.make_copy()
                     run.compare_code()
@@ -94,7 +99,7 @@ def _plan(work: Work, run: Run) -> Plan:
 
 def objective_of(config: Config) -> str | Command:
     if config.command is not None:
-        return Command(tuple(config.command), tuple(config.metric), config.result)
+        return Command(tuple(config.command), tuple(config.metric), config.result, (*config.space,))
     assert config.objective is not None
     return config.objective
 
@@ -102,6 +107,8 @@ def objective_of(config: Config) -> str | Command:
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
+    if any(parameter.has_containers for parameter in config.space.values()):
+        teach_samplers()
     for name, parameter in config.space.items():
         run.space_check(name, parameter.distribution(), fixed=True)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)
