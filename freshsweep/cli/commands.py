@@ -177,6 +177,19 @@ def replay(sweep: SweepPlace, number: Number) -> None:
     raise OwnStatus(running.replay(sweep, number))
 
 
+@app.command()
+def convert(
+    file: Annotated[str, typer.Argument(help="A W&B sweep file, or a Hydra Optuna sweeper's.")],
+) -> None:
+    """Print the config for another tool's sweep file; on stderr, what has no counterpart."""
+    from freshsweep.config.converting import converter
+    from freshsweep.views.terminal.printer import write_stdout
+
+    draft = converter.convert(file)
+    write_stdout(draft.config_text())
+    print(draft.explanation(), end="", file=sys.stderr)
+
+
 def main() -> None:
     passwords.known()  # The environment's secrets are hidden from here on.
     for word in sys.argv[1:]:

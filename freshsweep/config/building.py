@@ -81,6 +81,13 @@ class Builder:
         own._add_defaults(name, arguments)
         return _instance(name, cls, arguments)
 
+    def check_argument(self, family: Family, name: str, key: str, value: Any) -> None:
+        """One argument of one of Optuna's classes, whatever the others are."""
+        accepted, _ = _parameters(self._class(family, name))
+        if key not in accepted:
+            raise Mistake(f"{name} has no such argument")
+        self._argument(accepted[key], value)
+
     def _class(self, family: Family, name: str) -> type:
         module = importlib.import_module(family.module)
         cls: type = (

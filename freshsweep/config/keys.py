@@ -28,7 +28,7 @@ from freshsweep.config.settings import Settings
 from freshsweep.config.space import Parameter, by_dotted_name, flat_space
 from freshsweep.config.space_checks import check_point, check_space
 
-_direction = one_of(
+check_direction = one_of(
     "minimize", "maximize", minimise="minimize", maximise="maximize", min="minimize", max="maximize"
 )
 _NOT_IN_A_NAME = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -39,7 +39,7 @@ _DEFAULT_PRUNER = Algorithm(name="median")
 def _directions(value: object) -> list[str]:
     if not listed(value):
         raise Mistake("is empty; write minimize or maximize")
-    return [_direction(item) for item in listed(value)]
+    return [check_direction(item) for item in listed(value)]
 
 
 def _patterns(value: object) -> list[str]:

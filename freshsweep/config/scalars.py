@@ -51,7 +51,7 @@ def meaning(text: str) -> Scalar:
     return text
 
 
-def settle(tree: object, *, as_text: bool = False) -> Any:
+def settle(tree: object, *, as_text: bool = False, read: Callable[[str], Scalar] = meaning) -> Any:
     """A copy of the tree within the limits, with every Bare word read."""
     count = 0
 
@@ -66,7 +66,7 @@ def settle(tree: object, *, as_text: bool = False) -> Any:
         if isinstance(word, str) and _SURROGATE.search(word):
             raise Mistake(f"{shown(word)} is not Unicode text, so it cannot be stored; retype it")
         if isinstance(node, Bare):
-            value = meaning(node.text)
+            value = read(node.text)
             return node.text if as_text and (depth or value is not None) else value
         if isinstance(node, Mapping):
             return {key: visit(item, depth + 1) for key, item in node.items()}

@@ -1,0 +1,1 @@
+"""Translates the sweep files of W&B and Hydra into a config."""
