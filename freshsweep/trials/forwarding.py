@@ -17,6 +17,7 @@ from freshsweep.config.choices import hashable, is_container
 from freshsweep.config.named_code import import_missing
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
+from freshsweep.trials.context import refuse_mapping
 from freshsweep.trials.link import LINK
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Plan, Task
@@ -86,6 +87,7 @@ class ForwardingTrial(optuna.Trial):
 
     def report(self, value: float, step: int) -> None:
         self._need_one_objective("report")
+        refuse_mapping(value, "trial.report(metrics[{!r}], step)")
         try:
             value, step = float(value), int(step)
         except (TypeError, ValueError):

@@ -16,6 +16,7 @@ from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import settle, under
 from freshsweep.config.settings import Settings
 from freshsweep.config.strict_model import DERIVED_KEYS
+from freshsweep.config.variables import read_variables
 
 _USER_KEYS = [key for key in Config.model_fields if key not in DERIVED_KEYS]
 _COMMAND_LINE = "command line"
@@ -78,7 +79,8 @@ def _from_file(name: str) -> dict[str, Any]:
     refuse_foreign(keys, conceal(name))
     for key, tree in keys.items():
         _check_user_key(key)
-        data[key] = under(partial(settle, as_text=key in TEXT_KEYS), tree, key)
+        read = read_variables if key == "env" else partial(settle, as_text=key in TEXT_KEYS)
+        data[key] = under(read, tree, key)
     return located(data, path.parent) | {"root": path.parent, "source": path}
 
 
