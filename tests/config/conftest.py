@@ -1,6 +1,10 @@
+import textwrap
+from types import SimpleNamespace
+
 import pytest
 
 from freshsweep.config import load_config
+from freshsweep.config.converting.converter import convert
 from freshsweep.errors import ConfigError
 
 
@@ -39,3 +43,18 @@ def refusal(load):
         return str(caught.value)
 
     return refusal
+
+
+@pytest.fixture
+def converted(project, load):
+    """Convert another tool's file, and load what is printed."""
+
+    def converted(content, name="theirs.yaml"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(textwrap.dedent(content))
+        draft = convert(name)
+        config, text = load(draft.config_text()), draft.config_text()
+        space = {k: v.model_dump(exclude_defaults=True) for k, v in config.space.items()}
+        return SimpleNamespace(config=config, space=space, text=text, said=draft.explanation())
+
+    return converted

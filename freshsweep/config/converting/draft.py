@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -11,13 +12,26 @@ import yaml
 
 from freshsweep.config import scalars
 from freshsweep.config.choices import hashable, quoted
-from freshsweep.config.keys import Config
 from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.passwords import redact
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan\b|-?inf\b"
-_ORDER = ["name", "command", "env", *Config.model_fields]
+_ORDER = (
+    "name",
+    "command",
+    "env",
+    "metric",
+    "direction",
+    "trials",
+    "parallel",
+    "sampler",
+    "pruner",
+    "storage",
+)
 _WIDTH = 100
+_COMMENT = textwrap.TextWrapper(
+    _WIDTH, "# ", "#   ", break_long_words=False, break_on_hyphens=False
+)
 
 
 class Topic(Enum):
@@ -84,7 +98,8 @@ class Draft:
         return "".join(f"{line}\n" for line in lines)
 
     def config_text(self) -> str:
-        lines = [f"# FILL IN {one}" for one in self.remarks if one.topic is Topic.TO_DO]
+        to_do = (one for one in dict.fromkeys(self.remarks) if one.topic is Topic.TO_DO)
+        lines = [_COMMENT.fill(f"FILL IN {remark}") for remark in to_do]
         for key in sorted(self.keys, key=_ORDER.index):
             line = f"{key}: {_flow(value := self.keys[key])}"
             if isinstance(value, list) and len(line) > _WIDTH:

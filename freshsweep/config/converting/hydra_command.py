@@ -14,7 +14,7 @@ _REPORT = "call freshsweep.report(value) before it returns"
 def hydra_command(draft: Draft, tree: HydraTree, fixed: list[str]) -> None:
     command = ["python", literal(_script(draft)), *_rest_of_the_file(draft, tree), *fixed]
     # Hydra names a run's folder after the second in which it starts, which trials would share.
-    draft.keys["command"] = [*command, "{overrides}", "hydra.run.dir='{trial_dir}'"]
+    draft.keys["command"] = [*command, "{overrides}", 'hydra.run.dir="{trial_dir}"']
     draft.assumed("hydra.sweep", "each trial's output folder is its own folder in the sweep.")
     name = tree.resolved(tree.settings.get("optimized_metric"))
     if isinstance(name, str) and "${" not in name and isinstance(draft.keys["direction"], str):
@@ -53,23 +53,23 @@ def _rest_of_the_file(draft: Draft, tree: HydraTree) -> list[str]:
     # A primary config picks options of groups, where a file of a group can only override them.
     picks = any(not key.startswith(("override ", "/")) for one in groups for key in _keys(one))
     own = {k: v for k, v in tree.hydra.items() if k not in ("sweeper", "launcher", "sweep", "run")}
-    mode = own.pop("mode", None)
+    single_run = ["hydra.mode=RUN"] if own.pop("mode", None) else []
     if tree.is_global and not picks:
         overrides = [*_group_overrides(groups), *_overrides(tree.settings, "++")]
         overrides += _overrides(own, "++hydra.")
         if overrides:
             draft.assumed(
-                tree.path.name, "the script no longer loads it; its other keys are in command."
+                tree.path.name, "the script does not load it; its other keys are in command."
             )
-        return list(map(literal, overrides))
-    if tree.settings or groups or own or mode:
+        return [*map(literal, overrides), *single_run]
+    if tree.settings or groups or own or single_run:
         draft.assumed(
             tree.path.name,
             "the script still loads it, for its other keys; if that takes an argument, such as "
             f"--config-name={tree.path.stem}, add it to command. Remove hydra.sweeper and its "
             "defaults from the file, or Hydra needs the plugin for each trial.",
         )
-    return ["hydra.mode=RUN"] if mode else []
+    return single_run
 
 
 def _keys(entry: object) -> list[str]:

@@ -65,7 +65,9 @@ def from_hydra(file: dict[str, Any], path: Path, package: str | None, draft: Dra
 def _study(draft: Draft, tree: HydraTree, rest: dict[str, Any], *, is_basic: bool) -> None:
     for key in ("direction", "n_trials", "n_jobs", "study_name"):
         if "${" in str(rest.get(key)):
-            draft.to_do(f"{_HERE}.{key}", f"{shown(str(rest.pop(key)))} is not set in this file.")
+            draft.to_do(
+                f"{_HERE}.{key}", f"{shown(str(rest.pop(key)))} is not in this file; set it."
+            )
     if "direction" not in rest:
         draft.assumed(f"{_HERE}.direction", "none is given, so it is minimize.")
     ways = [under(check_direction, w, "direction") for w in listed(rest.pop("direction", "min"))]
@@ -133,7 +135,7 @@ def _sampler(draft: Draft, written: object, tree: HydraTree, seed: object) -> An
         draft.assumed(where, f"{name} can be imported from the config's folder.")
     for key, value in list(arguments.items()):
         if "${" in str(value):
-            draft.to_do(f"{where}.{key}", f"{shown(str(value))} is not set in this file.")
+            draft.to_do(f"{where}.{key}", f"{shown(str(value))} is not in this file; set it.")
         elif name not in SAMPLERS.classes:
             continue
         elif key in _OLD_DEFAULTS and _OLD_DEFAULTS[key] == value:

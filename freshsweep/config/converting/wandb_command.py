@@ -14,6 +14,7 @@ from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.config.placeholders import placeholders_in
 from freshsweep.config.scalars import under
 from freshsweep.config.spelling import hydra_text
+from freshsweep.config.variables import check_variables
 
 _DEFAULT = ["${env}", "${interpreter}", "${program}", "${args}"]
 _MACRO = re.compile(r"\$\{(\w+)\}")
@@ -37,7 +38,8 @@ class AgentCommand:
         draft = self._draft
         if not isinstance(command, list | None):
             raise Mistake("expected a list with one item for each argument", "command")
-        words = self._without_env([self._with_variables(str(one)) for one in command or _DEFAULT])
+        words = self._without_env(list(map(str, command or _DEFAULT)))
+        words = list(map(self._with_variables, words))
         macros = {macro[1] for word in words if (macro := _MACRO.fullmatch(word))}
         script = self._script(program, folder) if "program" in macros else ""
         if program and not script:
@@ -106,10 +108,11 @@ class AgentCommand:
                 return ["env", *words[index:]]
             if not (setting := _ASSIGNMENT.fullmatch(word)):
                 return words[index:]
-            if setting[1] == "CUDA_VISIBLE_DEVICES":
-                self._draft.lost(setting[1], "set it for `freshsweep run`, which shares the GPUs.")
-            else:
-                self._draft.keys.setdefault("env", {})[setting[1]] = setting[2]
+            try:
+                variable = check_variables({setting[1]: _VARIABLE.sub(r"${\1}", setting[2])})
+                self._draft.keys.setdefault("env", {}).update(variable)
+            except Mistake as mistake:
+                self._draft.lost(setting[1], f"left out: {mistake}.")
         raise Mistake("names no program", "command")
 
     def _expanded(self, word: str, script: str) -> list[str]:

@@ -8,10 +8,14 @@ from freshsweep.config import scalars
 from freshsweep.config.converting.draft import Draft, mapping, metric_pattern
 from freshsweep.config.converting.wandb_command import AgentCommand
 from freshsweep.config.converting.wandb_space import WandbSpace
-from freshsweep.config.keys import check_direction
 from freshsweep.config.mistakes import Mistake, shown
 from freshsweep.config.scalars import listed, one_of, under, whole
 
+_direction = one_of(
+    "minimize",
+    "maximize",
+    **{stem + end: f"{stem}imize" for stem in ("min", "max") for end in ("", "imise", "imum")},
+)
 _VARIABLES = {"project": "WANDB_PROJECT", "entity": "WANDB_ENTITY"}
 
 
@@ -92,7 +96,7 @@ def _goal(draft: Draft, goal: object) -> str:
     if goal is None:
         draft.assumed("metric.goal", "none is given, so it is minimize, as in W&B.")
         return "minimize"
-    direction: str = under(check_direction, goal, "goal")
+    direction: str = under(_direction, goal, "goal")
     if direction != goal:
         draft.assumed("metric.goal", f"{shown(goal)} is {direction}; W&B does not know that word.")
     return direction

@@ -29,6 +29,8 @@ def tool_of(keys: Mapping[str, Any]) -> Literal["W&B", "Hydra"] | None:
 
 def is_sweeper_node(keys: Mapping[str, Any]) -> bool:
     """A file of the group hydra/sweeper has the sweeper's keys at its top."""
+    if "optuna_config" in keys or {"_target_", "n_trials"} <= keys.keys():
+        return True
     return bool(keys.keys() & {"params", "search_space"} and keys.keys() & {"n_trials", "n_jobs"})
 
 
