@@ -136,7 +136,7 @@ def _sampler(draft: Draft, written: object, tree: HydraTree, seed: object) -> An
     for key, value in list(arguments.items()):
         if "${" in str(value):
             draft.to_do(f"{where}.{key}", f"{shown(str(value))} is not in this file; set it.")
-        elif name not in SAMPLERS.classes:
+        elif name not in SAMPLERS.classes or _names_a_class(value):
             continue
         elif key in _OLD_DEFAULTS and _OLD_DEFAULTS[key] == value:
             draft.assumed(f"{where}.{key}", "it has Optuna's default, and is left out.")
@@ -163,6 +163,13 @@ def _by_name(node: dict[str, Any]) -> dict[str, Any]:
     if module.startswith(("optuna.samplers", "hydra_plugins.hydra_optuna_sweeper")) or not module:
         return {"name": cls.removeprefix("create_"), **named}
     return {"name": f"{module}:{cls}", **named}
+
+
+def _names_a_class(value: object) -> bool:
+    """One of the user's, which only a run may import."""
+    if not isinstance(value, dict):
+        return False
+    return ":" in str(value.get("name")) or any(map(_names_a_class, value.values()))
 
 
 def _refusal(name: str, key: str, value: Any) -> str | None:

@@ -40,6 +40,8 @@ class HydraSpace:
         if name.startswith("~"):
             self.fixed.append(literal(name if written in (None, "") else f"{name}={text}"))
             return
+        if written is None:
+            self._draft.assumed(name, "it has no value, so it is null.")
         try:
             override = _parsed(f"{name}={text}")
         except Mistake:

@@ -16,6 +16,8 @@ _direction = one_of(
     "maximize",
     **{stem + end: f"{stem}imize" for stem in ("min", "max") for end in ("", "imise", "imum")},
 )
+# The summary that wandb.finish() prints is rounded, and would replace the script's last value.
+_NOT_FROM_WANDB = "^(?!wandb:).*?"
 _VARIABLES = {"project": "WANDB_PROJECT", "entity": "WANDB_ENTITY"}
 
 
@@ -82,13 +84,12 @@ def _metrics(draft: Draft, written: list[Any]) -> None:
             r"script, or add a pattern for a line that it prints, such as metric: 'loss (\S+)'.",
         )
         return
-    patterns = list(map(metric_pattern, names))
+    patterns = [_NOT_FROM_WANDB + metric_pattern(name) for name in names]
     draft.keys["metric"] = patterns if len(patterns) > 1 else patterns[0]
     draft.to_do(
         "metric",
-        f'wandb.log is not read. The pattern finds printed lines such as "{names[0]} 0.5". W&B\'s '
-        "closing summary has one, but rounded, too late for pruning, and only among its first 10 "
-        "metrics. Print such a line, or remove metric and call freshsweep.report(value).",
+        f'wandb.log is not read. Unless the script prints a line such as "{names[0]} 0.5" each '
+        "time, add one, or remove metric and call freshsweep.report(value).",
     )
 
 

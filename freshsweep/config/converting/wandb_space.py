@@ -49,8 +49,9 @@ class WandbSpace:
 
     def _entry(self, name: str, rest: Entry) -> Entry:
         """It takes the keys that it uses out of `rest`."""
-        kind = rest.pop("distribution", None)
-        kind = kind and under(_distribution, kind, "distribution")
+        kind = under(
+            scalars.optional(_distribution), rest.pop("distribution", None), "distribution"
+        )
         has_range = {"min", "max"} <= rest.keys() and kind not in (None, "constant", "categorical")
         if rest.keys() & {"value", "values"} and not has_range:
             if kind not in (None, "constant", "categorical"):

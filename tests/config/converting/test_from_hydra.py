@@ -6,6 +6,7 @@ import hydra
 import pytest
 
 from freshsweep.config import grid_points, make_sampler, render_command
+from freshsweep.config.converting.converter import convert
 from freshsweep.errors import ConfigError
 
 
@@ -130,6 +131,15 @@ def test_samplers(converted, target, arguments, expected):
     assert done.config.sampler.written() == expected and make_sampler(done.config, 0, 0)
     left_out = {key for key, value in arguments.items() if value and key not in expected}
     assert all(f"sampler.{key}: " in done.said for key in left_out)
+
+
+def test_a_class_of_the_users_is_named_and_not_imported(project):
+    inner = {"_target_": "not.installed.Mine", "heat": 2}
+    sampler = {"_target_": "optuna.samplers.GPSampler", "independent_sampler": inner}
+    for written, expected in ((inner, "sampler: "), (sampler, "independent_sampler: ")):
+        (project / "theirs.yaml").write_text(sweeper(sampler=written))
+        text = convert("theirs.yaml").config_text()
+        assert expected + "{name: 'not.installed:Mine', heat: 2}" in text
 
 
 def test_the_basic_sweeper_is_a_grid(converted):

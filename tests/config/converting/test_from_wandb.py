@@ -117,8 +117,15 @@ def test_the_metrics_pattern(converted):
         "val/loss: tensor(0.5)",
     ):
         assert float(re.search(pattern, line)[1]) == 0.5
-    for line in ("best_val/loss 1", "val/loss_step 1", "val/loss is lower", "wandb: val/loss ▁█"):
+    for line in ("best_val/loss 1", "val/loss_step 1", "val/loss is lower", "wandb: val/loss 1"):
         assert not re.search(pattern, line)
+
+
+def test_several_metrics(converted):
+    metrics = "metrics: [{name: a, goal: maximum}, {name: b}]"
+    done = converted(f"program: train.py\nmethod: random\n{ONE}{metrics}")
+    assert done.config.direction == ["maximize", "minimize"] and done.said.count("metric.goal") == 2
+    assert [re.search(pattern, "a 1 b 2")[1] for pattern in done.config.metric] == ["1", "2"]
 
 
 POINT = {"lr": 1e-05, "net.depth": 2, "act": "relu", "sizes": "[1,2]"}
