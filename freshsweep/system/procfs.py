@@ -4,19 +4,24 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 FIRST_TO_GO = 1000
 """The highest score for the kernel's OOM kill."""
+_STACK_BYTES = 4096
 _FIGURE = re.compile(rb"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
 _SHARES = re.compile(rb"^(Pss|Private_Clean|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
 _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 _OOM_KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
 
-WriteCounter = Literal["write_bytes", "wchar"]
-"""The first counts pages bound for a disk; the second, all that is written, also to pipes."""
+
+class Written(NamedTuple):
+    in_pages: int = 0
+    """Bytes of the pages that a disk is to get, be they a file's or a folder's."""
+    in_calls: int = 0
+    """Bytes given to `write` and its like, also for pipes."""
 
 
 class MappedRegion(NamedTuple):
@@ -72,10 +77,10 @@ def _shares(pid: int) -> tuple[int, int]:
     return (sum(int(size) for _, size in found) - proportional) << 10, proportional << 10
 
 
-def bytes_written(pid: int, counter: WriteCounter) -> int:
+def written(pid: int) -> Written:
     """Since its fork, with the children that it has reaped."""
-    figures = {name.decode(): figure for name, figure, _ in _FIGURE.findall(_read(f"{pid}/io"))}
-    return int(figures.get(counter, 0))
+    figures = {name: int(figure) for name, figure, _ in _FIGURE.findall(_read(f"{pid}/io"))}
+    return Written(figures.get(b"write_bytes", 0), figures.get(b"wchar", 0))
 
 
 def kernel_oom_kills() -> int:
@@ -136,9 +141,9 @@ def descriptors() -> dict[int, str]:
     return found
 
 
-def open_again(descriptor: int) -> int:
-    """The same file for reading, with an offset of its own."""
-    return os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+def open_again(descriptor: int, flags: int = os.O_RDONLY) -> int:
+    """The same file, with an offset of its own."""
+    return os.open(f"/proc/self/fd/{descriptor}", flags)
 
 
 def threads() -> dict[int, str]:
@@ -150,6 +155,21 @@ def threads() -> dict[int, str]:
 def mapped_regions() -> list[MappedRegion]:
     lines = (line.split(maxsplit=5) for line in os.fsdecode(_read("self/maps")).splitlines())
     return [MappedRegion(fields[0], fields[1], "".join(fields[5:])) for fields in lines]
+
+
+def files_on_stack(task: int) -> list[str]:
+    """Those whose code a waiting thread is in, innermost first. None where the kernel won't say."""
+    regions = {
+        range(*(int(bound, 16) for bound in region.addresses.split("-"))): region
+        for region in mapped_regions()
+    }
+    code = {span: region.name for span, region in regions.items() if "x" in region.permissions}
+    with suppress(OSError, LookupError, StopIteration), open("/proc/self/mem", "rb") as memory:
+        top = int(_read(f"self/task/{task}/syscall").split()[-2], 16)
+        size = min(_STACK_BYTES, next(span.stop for span in regions if top in span) - top)
+        words = memoryview(os.pread(memory.fileno(), size - size % 8, top)).cast("Q")
+        return [name for word in words if word >> 16 for span, name in code.items() if word in span]
+    return []
 
 
 def has_mapped(name: bytes) -> bool:

@@ -21,9 +21,8 @@ from freshsweep.measure.meter import Meter, release_caches
 from freshsweep.model.record import Memory
 from freshsweep.system import kept_code, nvml, procfs
 from freshsweep.system.doubts import Doubts
-from freshsweep.system.machine import write_counter
 from freshsweep.system.trial_files import TrialFiles
-from freshsweep.trials import context, outcomes
+from freshsweep.trials import context, outcomes, wandb_runs
 from freshsweep.trials.command.execution import CommandRun
 from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
@@ -69,7 +68,7 @@ class WorkerProcess:
         self._import_s = 0.0
         exiting.disown_exit_handlers()
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            faulthandler.register(signal.SIGTERM, chain=True)  # Shows where a hung trial was.
+            faulthandler.register(signal.SIGTERM, 2, chain=True)  # Shows where a hung trial was.
         if not isinstance(plan.objective, Command):  # A script is forked once more.
             warmup.renew_thread_pool()
         self._mark_baseline()
@@ -125,8 +124,7 @@ class WorkerProcess:
         return reusable
 
     def _send_first(self, result: Result) -> None:
-        written = procfs.bytes_written(self._pid, write_counter(self._plan.root))
-        self._channel.send(dataclasses.replace(result, written=written))
+        self._channel.send(dataclasses.replace(result, written=procfs.written(self._pid)))
 
     def _loaded(self) -> Program | None:
         if self._program is None:
@@ -166,7 +164,8 @@ class WorkerProcess:
             return outcomes.from_value(value, len(self._plan.directions))
 
         try:
-            return self._measure(call, task.seed)
+            result, meter = self._measure(call, task.seed)
+            return dataclasses.replace(result, wandb_run=wandb_runs.left_open()), meter
         finally:
             LINK.close()
             context.enter(None)
