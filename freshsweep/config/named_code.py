@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import pickle
 import sys
 import traceback
 from collections.abc import Mapping
@@ -56,11 +57,12 @@ def find_class(target: str, root: Path) -> Any:
     return found
 
 
-def import_missing(origins: Mapping[str, Origin]) -> None:
-    """Make another process's `ORIGINS` importable here, so that its pickles load."""
+def unpickled(payload: bytes, origins: Mapping[str, Origin]) -> Any:
+    """From another process, with its `ORIGINS`. A pickle spells out the modules that it needs."""
     for name, origin in origins.items():
-        if name not in sys.modules:
+        if name not in sys.modules and name.encode() in payload:
             sys.modules[name] = _imported(origin, None)
+    return pickle.loads(payload)
 
 
 @functools.cache

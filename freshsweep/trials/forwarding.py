@@ -14,7 +14,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from freshsweep.config.choices import hashable, is_container
-from freshsweep.config.named_code import import_missing
+from freshsweep.config.named_code import unpickled
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.trials.context import refuse_mapping
@@ -63,8 +63,7 @@ class ForwardingStudy(optuna.Study):
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.
             packed: calls.Packed = LINK.call(calls.ReadAttribute("study", name))
-            import_missing(packed.origins)
-            return pickle.loads(packed.payload)
+            return unpickled(packed.payload, packed.origins)
         raise AttributeError(f"'Study' object has no attribute {name!r}")
 
     def stop(self) -> None:
