@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from pydantic import BeforeValidator as Check
 
 from freshsweep.config import locations, scalars
-from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm, Builder
+from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm
+from freshsweep.config.building import Builder
 from freshsweep.config.choices import choice
 from freshsweep.config.grid import check_countable, grid_axes
 from freshsweep.config.mistakes import Mistake, refusing, shown
@@ -27,7 +28,7 @@ from freshsweep.config.settings import Settings
 from freshsweep.config.space import Parameter, by_dotted_name, flat_space
 from freshsweep.config.space_checks import check_point, check_space
 
-_direction = one_of(
+check_direction = one_of(
     "minimize", "maximize", minimise="minimize", maximise="maximize", min="minimize", max="maximize"
 )
 _NOT_IN_A_NAME = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -38,7 +39,7 @@ _DEFAULT_PRUNER = Algorithm(name="median")
 def _directions(value: object) -> list[str]:
     if not listed(value):
         raise Mistake("is empty; write minimize or maximize")
-    return [_direction(item) for item in listed(value)]
+    return [check_direction(item) for item in listed(value)]
 
 
 def _patterns(value: object) -> list[str]:
@@ -136,7 +137,7 @@ class Config(Settings):
                 if not has_placeholder(script) and not os.path.isfile(path):
                     fix = self._from_cwd(script)
                     raise Mistake(f"{shown(str(path))}: no such file{fix}", "command")
-        builder = Builder(objectives=len(self.direction), space=self.space)
+        builder = Builder(objectives=len(self.direction), space=self.space, root=self.root)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A deprecation is said once, when the sweep starts.
             if self.sampler != _DEFAULT_SAMPLER:

@@ -14,6 +14,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from freshsweep.config.choices import hashable, is_container
+from freshsweep.config.named_code import unpickled
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.trials.context import refuse_mapping
@@ -61,7 +62,8 @@ class ForwardingStudy(optuna.Study):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sampler", "pruner"):  # Copies: sampling and pruning happen in the driver.
-            return LINK.call(calls.ReadAttribute("study", name))
+            packed: calls.Packed = LINK.call(calls.ReadAttribute("study", name))
+            return unpickled(packed.payload, packed.origins)
         raise AttributeError(f"'Study' object has no attribute {name!r}")
 
     def stop(self) -> None:
