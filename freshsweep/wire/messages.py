@@ -105,6 +105,10 @@ class Plan:
         return bool(self.settings.preload) and not self.checking
 
     @property
+    def runs_a_librarys_objective(self) -> bool:
+        return isinstance(self.objective, FromCaller) and self.objective.is_a_librarys
+
+    @property
     def limit(self) -> float:
         """The most trials that may be active at once."""
         return math.inf if self.settings.parallel == "auto" else self.settings.parallel

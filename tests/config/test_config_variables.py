@@ -67,8 +67,11 @@ def test_env_goes_over_a_nodes_variables_and_before_its_python_path(load, projec
         config.trial_variables()
 
 
-def test_a_fork_cannot_have_what_is_read_as_a_process_starts():
-    assert "LD_PRELOAD" in first_obstacle(print, Settings(env={"LD_PRELOAD": "a.so"}))
+@pytest.mark.parametrize("env", [{"LD_PRELOAD": "a.so"}, {"HF_HOME": "/new"}, {"MODE": None}])
+def test_a_caller_is_not_forked_if_it_may_have_read_another_value(env, monkeypatch):
+    monkeypatch.setenv("SAME", "1")
+    monkeypatch.setenv("MODE", "old")
+    assert f"env changes {[*env][0]}," in first_obstacle(print, Settings(env={"SAME": "1"} | env))
 
 
 def test_no_value_is_shown(load):

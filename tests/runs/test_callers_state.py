@@ -427,7 +427,6 @@ tell("searches", [isolated.objective, search().objective])
 @pytest.mark.gpu
 def test_a_caller_is_forked_until_it_has_started_cuda(cli):
     told = told_by(cli, ON_A_GPU)
-    print(told["stderr"])
     before, _, after = told["stderr"].partition("between\n")
     assert "forks of this program" not in before and not told["started by then"]
     assert after.count("because it has started CUDA") == 3
@@ -435,3 +434,4 @@ def test_a_caller_is_forked_until_it_has_started_cuda(cli):
         assert {record["values"][0] for record in told[way]} == {519}
         assert all(record["memory"]["gpu_peak_allocated_bytes"] for record in told[way])
     assert told["searches"][0] == pytest.approx(told["searches"][1])
+    assert after.count("import: CUDA") == 1 and "Keep them on the CPU" in after

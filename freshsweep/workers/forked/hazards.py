@@ -11,6 +11,7 @@ import torch
 from freshsweep.model.record import Finding
 from freshsweep.system import open_files, processes, procfs
 from freshsweep.system.processes import children
+from freshsweep.wire.messages import Plan, Shipped
 from freshsweep.workers.forked.culprits import Culprit, Culprits
 
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
@@ -95,23 +96,30 @@ def things() -> set[object]:
     return {*cuda, *_descriptors().items(), *procfs.threads(), *children(os.getpid())}
 
 
-def findings(hazards: list[Hazard]) -> tuple[Finding, ...]:
+def findings(hazards: list[Hazard], plan: Plan) -> tuple[Finding, ...]:
     """One for each culprit. What a library keeps open for itself is nothing that its user did."""
+    if plan.runs_a_librarys_objective:
+        return ()
+    is_shipped = isinstance(plan.objective, Shipped)
     by_culprit: dict[object, Finding] = {}
     for hazard in sorted(hazards, key=lambda hazard: hazard.is_descriptor):
         if not (hazard.is_descriptor and hazard.culprit.library):
-            by_culprit.setdefault(hazard.culprit.library or hazard.culprit, _finding(hazard))
+            finding = _finding(hazard, is_shipped=is_shipped)
+            by_culprit.setdefault(hazard.culprit.library or hazard.culprit, finding)
     return tuple({finding.where: finding for finding in by_culprit.values()}.values())[:3]
 
 
-def _finding(hazard: Hazard) -> Finding:
+def _finding(hazard: Hazard, *, is_shipped: bool) -> Finding:
     culprit, where = hazard.culprit, hazard.where
     who, advice = culprit.line or "Importing the objective", "Move that step into the objective."
     if culprit.is_import:
         who = f"Importing {culprit.library}" + f" at {culprit.line}" * bool(culprit.line)
         advice = "If the rest of the import is slow, move that line into the objective."
-    elif culprit.library:
+    elif culprit.library and culprit.line:
         who = f"{culprit.library}, called at {culprit.line},"
+    elif is_shipped and where == "CUDA" and not culprit.line:
+        who = "Copying the objective's tensors or models to the GPU"
+        advice = "Keep them on the CPU, and move them to the GPU inside the objective."
     if where != "CUDA" and (culprit.library or where == _UNNAMED):
         where = culprit.library or culprit.line or where
     detail = (

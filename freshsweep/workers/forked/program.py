@@ -19,7 +19,7 @@ from freshsweep.trials.forwarding import ForwardingStudy
 from freshsweep.trials.function import importing, inherited
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.trials.shipping import parcel
-from freshsweep.wire.messages import Command, FromCaller, Inherited, Plan, Shipped
+from freshsweep.wire.messages import Command, Inherited, Plan, Shipped
 
 # An audit that takes longer than a new process would is not worth finishing.
 _CPU_AUDIT_S = 0.25
@@ -69,7 +69,7 @@ class Program:
         if plan.checking or (plan.settings.isolation == "audited" and not plan.ranks):
             effort = Effort.VOUCH
         if self.objective is not None:
-            is_a_librarys = isinstance(plan.objective, FromCaller) and plan.objective.is_a_librarys
+            is_a_librarys = plan.runs_a_librarys_objective
             self.auditor = Auditor(self.objective, effort, is_a_librarys=is_a_librarys)
 
     def call(self, trial: optuna.Trial) -> object:

@@ -78,7 +78,7 @@ def main(descriptor: int) -> None:
         import_probes(Doubts())  # So that no worker has to. It meets the same failures.
     imported = Imported(
         services.loaded_code(plan),
-        hazards.findings(found),
+        hazards.findings(found, plan),
         tuple(program.warnings) if program else (),
         is_shared=not found,
         may_be_ahead=not any(hazard.is_exclusive for hazard in found),

@@ -4,7 +4,6 @@ import ctypes
 import fcntl
 import io
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,6 @@ from freshsweep.workers.snapshot.detaching import is_stream
 from freshsweep.workers.snapshot.other_threads import needed_thread
 
 _SQLITE = b"SQLite format 3\0"
-_READ_BY_A_NEW_PROCESS = re.compile(r"LD_|MALLOC_|GLIBC_|PYTHON(?!PATH$|UNBUFFERED$)|TZ$")
 
 
 def first_obstacle(objective: object, settings: Settings) -> str | None:
@@ -31,8 +29,9 @@ def _obstacles(objective: object, settings: Settings) -> Iterator[str]:
         yield "it has started CUDA"
     if _has_started_a_driver():
         yield "it has started CUDA (as is_available() does if it comes before `import freshsweep`)"
-    for name in filter(_READ_BY_A_NEW_PROCESS.match, settings.env):
-        yield f"env sets {name}, which only a new process reads"
+    for name, value in settings.env.items():
+        if os.environ.get(name) != value:
+            yield f"env changes {name}, which it may have read already"
     if thread := needed_thread():
         yield f"it runs {thread}"
     yield from (f"it is writing {name}" for name in _files_being_written())

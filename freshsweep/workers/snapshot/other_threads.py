@@ -14,7 +14,10 @@ _DISPENSABLE_MODULES = (
     *("tqdm", "loguru", "wandb", "sentry_sdk", "mlflow.telemetry", "pytest_timeout"),
     *("multiprocessing.queues", "joblib.externals.loky", "loky"),
 )
-_DISPENSABLE_LIBRARIES = ("libarrow", "libzmq", "libtorch_cpu", "libopenblas", "interpreter.")
+_DISPENSABLE_LIBRARIES = (
+    *("libarrow", "libzmq", "libtorch_cpu", "libopenblas", "libscipy_openblas", "interpreter."),
+    "libcuda.",  # NVML starts one. A driver that has been started is an obstacle of its own.
+)
 _RUNTIMES = ("libc.", "libc-", "libpthread", "libstdc++", "libgcc", "ld-", "[")
 
 
