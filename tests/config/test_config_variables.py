@@ -71,7 +71,8 @@ def test_env_goes_over_a_nodes_variables_and_before_its_python_path(load, projec
 def test_a_caller_is_not_forked_if_it_may_have_read_another_value(env, monkeypatch):
     monkeypatch.setenv("SAME", "1")
     monkeypatch.setenv("MODE", "old")
-    assert f"env changes {[*env][0]}," in first_obstacle(print, Settings(env={"SAME": "1"} | env))
+    [name] = env
+    assert f"env changes {name}," in first_obstacle(print, Settings(env={"SAME": "1"} | env))
 
 
 def test_no_value_is_shown(load):

@@ -78,7 +78,7 @@ def seen():
         gym.spec("Short-v0").max_episode_steps, OmegaConf.create({"a": "${double:2}"}).a,
         sklearn.get_config()["transform_output"], pd.get_option("display.max_rows"),
         multiprocessing.get_start_method(), joblib.parallel.get_active_backend()[1],
-        any(action == "error" and text and text.match("fatal") for action, text, *_ in warnings.filters),
+        any(how == "error" and text and text.match("fatal") for how, text, *_ in warnings.filters),
         RATE.value, flags.FLAGS.rate, "plugin" in sys.modules,
         unheard_of.SCALE, unheard_of._MODE, unheard_of.MODELS["Net"] is Net,
     ]
