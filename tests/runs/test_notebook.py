@@ -36,7 +36,7 @@ from freshsweep.orchestrator.pool.local import LocalPool
 def write(study, trial):
     freshsweep.write_report(study, "so-far.html")
 
-with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda *_: LocalPool()):
+with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda settings, _: LocalPool(settings)):
     freshsweep.optimize(
         study, objective, 1, callbacks=[write], show_progress_bar=False, inherit=False
     )
@@ -118,7 +118,7 @@ def failing(trial):
 """
 
 FAILING = """
-with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda *_: LocalPool()):
+with mock.patch("freshsweep.orchestrator.launch.RayPool", lambda settings, _: LocalPool(settings)):
     freshsweep.optimize(optuna.create_study(), failing, 1, dir="{0}", inherit={0})
 """
 

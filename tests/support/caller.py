@@ -9,7 +9,7 @@ import freshsweep
 from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.pool.local import LocalPool
 
-launch.RayPool = lambda *_: LocalPool()
+launch.RayPool = lambda settings, _: LocalPool(settings)
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 

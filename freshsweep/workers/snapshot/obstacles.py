@@ -28,7 +28,10 @@ def _obstacles(objective: object, settings: Settings) -> Iterator[str]:
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         yield "it has started CUDA"
     if _has_started_a_driver():
-        yield "it has started CUDA (as is_available() does if it comes before `import freshsweep`)"
+        yield (
+            "it has started CUDA (as any backward() does, even on the CPU, and is_available() "
+            "if it comes before `import freshsweep`)"
+        )
     for name, value in settings.env.items():
         if os.environ.get(name) != value:
             yield f"env changes {name}, which it may have read already"
