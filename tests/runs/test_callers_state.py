@@ -219,10 +219,11 @@ tell("caller", os.getpid())
 tell("audited", sweep(lambda trial: 0, isolation="audited"))
 tell("ranks", sweep(lambda trial: int(os.environ["WORLD_SIZE"]) + DATA.numel(), 1, ranks=2))
 
-def kills(generations):
+def kills(generations, caller=os.getpid()):
     def objective(trial):
         if freshsweep.attempt() == 1:
-            psutil.Process().parents()[generations].kill()
+            above = [parent.pid for parent in psutil.Process().parents()]
+            os.kill(above[: above.index(caller)][generations], signal.SIGKILL)
             signal.pause()
         return len(DATA)
     return objective
