@@ -151,6 +151,8 @@ from freshsweep.config import make_settings
 from freshsweep.workers.snapshot.obstacles import first_obstacle
 from tests.support.caller import sweep, tell
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Or backward() would start CUDA.
+
 def obstacle(name, objective=print, **keys):
     freshsweep.system.open_files.flush_files()
     tell(name, first_obstacle(objective, make_settings(**keys)))
