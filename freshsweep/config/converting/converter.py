@@ -8,6 +8,7 @@ import yaml
 
 from freshsweep.config import scalars
 from freshsweep.config.converting.draft import Draft
+from freshsweep.config.converting.hydra_bases import HydraBases
 from freshsweep.config.converting.hydra_file import from_hydra
 from freshsweep.config.converting.wandb_file import from_wandb
 from freshsweep.config.keys import Config
@@ -40,7 +41,10 @@ def _translated(path: Path) -> Draft:
         draft.assumed(f"unquoted {word}", f"read as {shown(value)}, as W&B and Hydra read it.")
         return value
 
-    keys = scalars.settle(read_keys(text, path.suffix), read=meaning)
+    def read(text: str) -> Any:
+        return scalars.settle(read_keys(text, path.suffix), read=meaning)
+
+    keys = HydraBases(draft, read).merged(read(text), path)
     match tool_of(keys):
         case "W&B":
             from_wandb(keys, path, draft)

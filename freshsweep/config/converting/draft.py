@@ -71,6 +71,9 @@ class Draft:
         for key in keys:
             self.lost(prefix + key, "left out.")
 
+    def note_gpus(self) -> None:
+        self.assumed("gpus", "a trial sees one GPU, not all of the machine's; for more, set gpus.")
+
     def set_name(self, where: str, value: object) -> None:
         name = scalars.under(scalars.text, value, where).strip()
         self.keys["name"] = re.sub(r"[/\x00-\x1f]", "-", name)
@@ -149,6 +152,11 @@ _Writer.add_representer(str, _Writer.text)
 def _flow(value: Any) -> str:
     """On one line, and valid both inside brackets and outside."""
     text = yaml.dump(
-        [value], Dumper=_Writer, default_flow_style=True, sort_keys=False, width=math.inf
+        [value],
+        Dumper=_Writer,
+        default_flow_style=True,
+        sort_keys=False,
+        width=math.inf,
+        allow_unicode=True,
     )
     return text.strip()[1:-1]

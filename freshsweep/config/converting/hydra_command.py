@@ -66,8 +66,13 @@ def _rest_of_the_file(draft: Draft, tree: HydraTree) -> list[str]:
         draft.assumed(
             tree.path.name,
             "the script still loads it, for its other keys; if that takes an argument, such as "
-            f"--config-name={tree.path.stem}, add it to command. Remove hydra.sweeper and its "
-            "defaults from the file, or Hydra needs the plugin for each trial.",
+            f"--config-name={tree.path.stem}, add it to command.",
+        )
+    if tree.chosen("hydra/sweeper") not in (None, "basic"):
+        draft.to_do(
+            tree.path.name,
+            "if the script loads it, remove hydra.sweeper and its defaults from it. Otherwise "
+            "every trial fails where the sweeper's plugin is not installed.",
         )
     return single_run
 

@@ -49,31 +49,35 @@ def from_hydra(file: dict[str, Any], path: Path, package: str | None, draft: Dra
         draft.keys["sampler"] = _sampler(draft, written, tree, rest.pop("seed", None))
 
     space = HydraSpace(draft, path, is_grid=SAMPLERS.read(draft.keys["sampler"]).name == "grid")
-    if "params" in rest:
+    if rest.get("params"):
         under(space.add_params, rest.pop("params"), _HERE, "params")
-    elif "search_space" in rest:
+    elif rest.get("search_space"):
         under(space.add_search_space, rest.pop("search_space"), _HERE, "search_space")
     else:
-        draft.to_do(f"{_HERE}.params", "none are here; add those of your command line to space.")
+        draft.to_do(
+            f"{_HERE}.params",
+            "none are here; add those of your command line, or of another file, to space.",
+        )
     if rest.pop("custom_search_space", None):
         draft.to_do(f"{_HERE}.custom_search_space", "add what it suggests to space, with `when`.")
     under(partial(_study, draft, tree, is_basic=is_basic), rest, _HERE)
     hydra_command(draft, tree, space.fixed)
-    draft.leave_out(rest, f"{_HERE}.")
+    draft.leave_out((key for key in rest if rest[key] != {}), f"{_HERE}.")
 
 
 def _study(draft: Draft, tree: HydraTree, rest: dict[str, Any], *, is_basic: bool) -> None:
+    given = set(rest)
     for key in ("direction", "n_trials", "n_jobs", "study_name"):
         if "${" in str(rest.get(key)):
             draft.to_do(
                 f"{_HERE}.{key}", f"{shown(str(rest.pop(key)))} is not in this file; set it."
             )
-    if "direction" not in rest:
+    if "direction" not in given:
         draft.assumed(f"{_HERE}.direction", "none is given, so it is minimize.")
     ways = [under(check_direction, w, "direction") for w in listed(rest.pop("direction", "min"))]
     draft.keys |= {"direction": ways[0] if len(ways) == 1 else ways, "pruner": "none"}
     if not is_basic:
-        if "n_trials" not in rest:
+        if "n_trials" not in given:
             draft.assumed(f"{_HERE}.n_trials", "none is given, so it is the sweeper's 20.")
         draft.keys["trials"] = under(whole(1), rest.pop("n_trials", 20), "n_trials")
     if (jobs := rest.pop("n_jobs", -1)) != -1:
@@ -86,6 +90,7 @@ def _study(draft: Draft, tree: HydraTree, rest: dict[str, Any], *, is_basic: boo
             "trials run side by side. For one at a time, as with Hydra's own launcher, write "
             "parallel: 1.",
         )
+    draft.note_gpus()
     if "study_name" in rest:
         draft.set_name("study_name", rest.pop("study_name"))
     if "storage" in rest:

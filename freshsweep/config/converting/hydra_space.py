@@ -28,14 +28,27 @@ class HydraSpace:
 
     def add_search_space(self, space: object) -> None:
         for name, written in mapping(space).items():
-            rest = under(mapping, written, name)
-            if "${" in str(rest):
-                self._ask_for(name, "it refers to a value that is not in this file")
-                continue
-            self._draft.space[name] = under(partial(self._typed, name), rest, name)
-            self._draft.leave_out((key for key in rest if rest[key]), f"{name}.")
+            under(partial(self._add_typed, name), written, name)
+
+    def _add_typed(self, name: str, written: object) -> None:
+        if "${" in str(rest := mapping(written)):
+            self._ask_for(name, "it refers to a value that is not in this file")
+            return
+        self._draft.space[name] = self._typed(name, rest)
+        self._draft.leave_out((key for key in rest if rest[key]), f"{name}.")
 
     def _add_param(self, name: str, written: object) -> None:
+        if isinstance(written, dict):
+            if "type" not in written:
+                raise Mistake(
+                    "expected a sweep such as interval(0, 1) or choice(a, b), not keys with "
+                    "values; give a nested parameter a dotted name"
+                )
+            self._draft.assumed(name, "it has a type, so it is read as an entry of search_space.")
+            self._add_typed(name, written)
+            return
+        if isinstance(written, list):
+            self._draft.assumed(name, "the list is one value; to try each item, make it choices.")
         text = written if isinstance(written, str) else hydra_text(written)
         if name.startswith("~"):
             self.fixed.append(literal(name if written in (None, "") else f"{name}={text}"))

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ _MACRO = re.compile(r"\$\{(\w+)\}")
 _VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MAY_BE_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD.|CREDENTIAL", re.IGNORECASE)
+_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.\w+|accelerate|deepspeed|horovodrun|mpirun")
 _HYDRA_PREFIXES = {"args_no_hyphens": "", "args_append_hydra": "+", "args_override_hydra": "++"}
 _JSON_FILE = "{trial_dir}/args.json"
 _WRITE_THEN_RUN = ["sh", "-c", 'printf %s "$1" > "$2" && shift 2 && exec "$@"', "sh"]
@@ -41,7 +44,7 @@ class AgentCommand:
         words = self._without_env(list(map(str, command or _DEFAULT)))
         words = list(map(self._with_variables, words))
         macros = {macro[1] for word in words if (macro := _MACRO.fullmatch(word))}
-        script = self._script(program, folder) if "program" in macros else ""
+        script = self._script(program, folder, words) if "program" in macros else ""
         if program and not script:
             draft.lost("program", "the command does not use it.")
         arguments = [argument for word in words for argument in self._expanded(word, script)]
@@ -52,6 +55,8 @@ class AgentCommand:
             arguments = [*_WRITE_THEN_RUN, self._json(), _JSON_FILE, *arguments]
             draft.assumed("${args_json_file}", "sh writes it, and then runs the rest from PATH.")
         draft.keys["command"] = arguments
+        if launcher := next(filter(_LAUNCHER.fullmatch, arguments[:3]), None):
+            draft.to_do("gpus", f"set it to the number of GPUs that {launcher} is to use.")
 
         if any(macro.startswith("args") for macro in macros):
             draft.lost("wandb.config", f"nothing fills it. If the script reads it: {_READ_PARAMS}")
@@ -68,12 +73,14 @@ class AgentCommand:
                 "trial.params. W&B gives each group as one dict.",
             )
 
-    def _script(self, program: object, folder: Path) -> str:
+    def _script(self, program: object, folder: Path, words: list[str]) -> str:
         if program is None:
             self._draft.to_do("program", "none is named; put your script for train.py in command.")
             return "train.py"
         script: str = under(scalars.text, program, "program")
-        if not (os.path.isfile(script) or os.path.isfile(folder / script)):
+        if ("-m", "${program}") in pairwise(words) or shutil.which(script) not in (None, script):
+            self._draft.assumed("program", "the config is saved where you ran `wandb agent`.")
+        elif not (os.path.isfile(script) or os.path.isfile(folder / script)):
             self._draft.to_do(
                 "program",
                 f"{shown(script)} is not found here. Save the config in the folder where you ran "

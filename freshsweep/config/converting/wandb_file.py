@@ -41,6 +41,10 @@ def from_wandb(file: dict[str, Any], path: Path, draft: Draft) -> None:
     elif sampler != "grid":
         draft.keys["trials"] = 100
         draft.assumed("run_cap", "none is given, so W&B would run until stopped; trials is 100.")
+    draft.assumed(
+        "parallel", "trials run side by side. For one at a time, as an agent does, write 1."
+    )
+    draft.note_gpus()
     if "name" in rest:
         draft.set_name("name", rest.pop("name"))
     for key, variable in _VARIABLES.items():

@@ -49,6 +49,52 @@ def test_the_older_search_space(converted):
     }
 
 
+def test_typed_entries_under_params_are_ranges_and_choices(converted):
+    params = {
+        "a": {"type": "int", "low": 1, "high": 9},
+        "b": {"type": "categorical", "choices": [1, 2]},
+    }
+    done = converted(sweeper(params=params | {"c": [1, 2]}))
+    assert done.space == {
+        "a": {"low": 1, "high": 9},
+        "b": {"choices": [1, 2]},
+        "c": {"choices": [[1, 2]]},
+    }
+    assert "a: it has a type" in done.said and "c: the list is one value" in done.said
+
+
+@pytest.mark.parametrize(
+    ("defaults", "trials"),
+    [("middle", 3), ("middle.yaml, _self_", 3), ("/search/middle", 3), ("_self_, middle", 7)],
+)
+def test_the_files_that_it_extends_are_merged_in(converted, project, defaults, trials):
+    head = "# @package _global_\ndefaults: "
+    (folder := project / "conf/search").mkdir(parents=True)
+    (folder / "base.yaml").write_text(
+        head + "[{override /hydra/sweeper: optuna}, {override /log: quiet}]\n"
+        "hydra: {sweeper: {direction: maximize, n_trials: 7, params: {x: '1,2', y: '1,2'}}}"
+    )
+    (folder / "middle.yaml").write_text(head + "[base]\nepochs: 2")
+    own = "hydra: {sweeper: {n_trials: 3, params: {z: '3,4'}}}"
+    done = converted(f"{head}[{defaults}]\n{own}", "conf/search/wide.yaml")
+    config = done.config
+    assert (config.direction, config.trials, config.sampler.name) == (["maximize"], trials, "tpe")
+    assert sorted(done.space) == ["x", "y", "z"] and "base.yaml are merged in" in done.said
+    assert config.command[2:-2] == ["log=quiet", "++epochs=2"]
+
+
+def test_bases_that_are_missing_empty_or_circular(converted, project):
+    (project / "empty.yaml").touch()
+    (project / "loop.yaml").write_text("defaults: [theirs]")
+    done = converted("defaults: [gone, empty, loop]\nhydra: {sweeper: {params: {x: '1,2'}}}")
+    assert [*done.space] == ["x"] and '"gone" is no file' in done.said
+
+
+def test_a_primary_config_must_drop_the_plugin(converted):
+    done = converted("defaults: [{override hydra/sweeper: optuna}]\nhydra: {sweeper: {params: {}}}")
+    assert "# FILL IN theirs.yaml: " in done.text and "FILL IN hydra.sweeper.params" in done.text
+
+
 def test_a_file_of_a_group_gives_the_application_the_same_config(converted, project):
     files = {
         "conf/train.yaml": "defaults: [_self_, {model: a}, {data: a}]\nlr: 1\nold: 1\nfit: {n: 1}",
@@ -151,12 +197,14 @@ def test_what_is_in_another_file_is_asked_for(converted):
     done = converted(sweeper(params={"x": "interval(0, ${top})", "y": "glob(*)"}, n_jobs="${n}"))
     assert done.space == {}
     assert all(f"# FILL IN {key}: " in done.text for key in ("x", "y", "hydra.sweeper.n_jobs"))
+    assert "none is given" not in converted(sweeper(direction="${a}", n_trials="${b}")).said
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         (sweeper(params={"x": "uniform(0, 1)"}), "params.x: Hydra cannot read it"),
+        (sweeper(params={"model": {"lr": "interval(0, 1)"}}), "params.model: .* dotted name"),
         (sweeper(params={"x": "range(3, 1)"}), "params.x: the range is empty"),
         (sweeper(study_name="${hydra.sweeper.study_name}"), "without end"),
         ("defaults: [{override hydra/sweeper: ax}]", "only Optuna's"),

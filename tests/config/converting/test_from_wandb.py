@@ -9,6 +9,7 @@ import pytest
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from freshsweep.config import grid_points, load_config, render_command
+from freshsweep.config.converting.converter import convert
 from freshsweep.errors import ConfigError
 
 HEAD = "program: train.py\nmethod: random\nmetric: {name: val/loss, goal: minimize}\nrun_cap: 7\n"
@@ -86,6 +87,30 @@ def test_the_other_keys(converted):
     )
     for key in ("name", "project", "description", "method", "metric.target", "run_cap"):
         assert f"\n  {key}: " in done.said
+
+
+@pytest.mark.parametrize(
+    ("program", "command", "asked"),
+    [
+        ("pkg.train", "python, -m", []),
+        ("echo", "env", []),
+        ("train.py", "torchrun, --nproc_per_node=4", ["gpus"]),
+        ("train.py", "python, -m, torch.distributed.run", ["gpus"]),
+        ("gone.py", "bash", ["program"]),
+    ],
+)
+def test_what_a_command_leaves_to_fill_in(project, program, command, asked):
+    (project / "train.py").touch()
+    command = f"command: [{command}, '${{program}}', '${{args}}']"
+    (project / "theirs.yaml").write_text(f"program: {program}\n{ONE}{command}")
+    draft = convert("theirs.yaml")
+    assert re.findall(r"FILL IN (\w+)", draft.config_text()) == [*asked, "metric"]
+    assert all(f"  {key}: " in draft.explanation() for key in ("parallel", "gpus"))
+
+
+def test_text_in_any_script_stays_readable(converted):
+    done = converted(HEAD + "parameters: {x: {values: [größe, 学習]}}")
+    assert "[größe, 学習]" in done.text and done.space == {"x": {"choices": ["größe", "学習"]}}
 
 
 def test_a_grid_has_the_points_of_wandbs(converted):
