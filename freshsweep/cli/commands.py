@@ -190,10 +190,10 @@ def convert(
 ) -> None:
     """Print the config for another tool's sweep file; on stderr, what has no counterpart."""
     from freshsweep.config.converting import converter
-    from freshsweep.views.terminal.printer import write_stdout
 
     draft = converter.convert(file)
-    write_stdout(draft.config_text())
+    sys.stdout.buffer.write(draft.config_text().encode())  # A config is UTF-8 in any locale.
+    sys.stdout.flush()
     print(draft.explanation(), end="", file=sys.stderr)
 
 

@@ -108,9 +108,10 @@ def test_what_a_command_leaves_to_fill_in(project, program, command, asked):
     assert all(f"  {key}: " in draft.explanation() for key in ("parallel", "gpus"))
 
 
-def test_text_in_any_script_stays_readable(converted):
-    done = converted(HEAD + "parameters: {x: {values: [größe, 学習]}}")
-    assert "[größe, 学習]" in done.text and done.space == {"x": {"choices": ["größe", "学習"]}}
+def test_text_in_any_script_is_printed_as_it_is_in_any_locale(cli):
+    file = cli.write("theirs.yaml", HEAD + "parameters: {x: {values: [größe, 学習]}}")
+    done = cli.ok("convert", file, env={"PYTHONIOENCODING": "ascii"})
+    assert "x: {choices: [größe, 学習]}" in done.stdout
 
 
 def test_a_grid_has_the_points_of_wandbs(converted):
