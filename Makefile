@@ -12,8 +12,9 @@ TESTS ?=
 demo: .venv/demo-ready
 	$(BIN)/freshsweep run configs/digits.yaml
 
+# Many tests wait for a process, so three at once keep two cores busy.
 test: setup
-	$(WRAPPER) $(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
+	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile $(TESTS)
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
