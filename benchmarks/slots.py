@@ -99,7 +99,7 @@ def measure(runner, slots, seconds, trials):
     # From the moment when every slot has had a trial to the start of the last trial.
     begin, end = sorted(starts)[slots - 1], max(starts)
     busy = sum(max(0, min(end, start + seconds) - max(begin, start)) for start in starts)
-    share = f"{busy / (slots * (end - begin)):.1%}" if seconds else "-"
+    share = f"{busy / (slots * (end - begin)):.1%}" if seconds and end > begin else "-"
     filled = f"{begin - min(starts):.1f} s"
     print(f"| {runner.__name__} | {slots} | {seconds} s | {filled} | {share} | {rate:.1f} |")
 
