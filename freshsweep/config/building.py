@@ -41,6 +41,7 @@ _NESTED = {
     "BaseMutation": MUTATIONS,
 }
 _PACKAGES = {"cmaes": "cmaes", "gp": "scipy", "qmc": "scipy", "wilcoxon": "scipy"}
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ def _parameters(cls: type) -> tuple[dict[str, inspect.Parameter], bool]:
     for base in cls.__mro__[:-1]:
         if "__init__" in vars(base):
             _, *own = inspect.signature(vars(base)["__init__"]).parameters.values()
-            named = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            named = {p.name: p for p in own if p.kind not in _VARIADIC}
             accepted = named | accepted
             if not any(p.kind == p.VAR_KEYWORD for p in own):
                 break
@@ -199,8 +200,7 @@ def _instance(name: str, cls: type, arguments: dict[str, Any]) -> Any:
     from optuna.exceptions import ExperimentalWarning
 
     for key, p in inspect.signature(cls).parameters.items():
-        is_needed = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        if is_needed and key not in arguments:
+        if p.default is p.empty and p.kind not in _VARIADIC and key not in arguments:
             raise Mistake(f"{name} needs {key}; write {{name: {name}, {key}: ...}}")
     try:
         with warnings.catch_warnings():

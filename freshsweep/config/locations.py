@@ -26,12 +26,16 @@ def located(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
             result[key] = absolute(folder, base)
     objective, storage = values.get("objective"), values.get("storage")
     if isinstance(objective, str):
-        file, _, function = objective.strip().rpartition(":")
-        if file.endswith(".py"):
-            result["objective"] = f"{absolute(file, base)}:{function}"
+        result["objective"] = located_code(objective, base)
     if isinstance(storage, str):
         result["storage"] = _located_storage(storage.strip(), base)
     return result
+
+
+def located_code(target: str, base: Path) -> str:
+    """`file.py:name` with the file taken from `base`. Any other text stays as it is."""
+    file, _, name = target.strip().rpartition(":")
+    return f"{absolute(file, base)}:{name}" if file.endswith(".py") else target
 
 
 def absolute(path: str | Path, base: Path) -> Path:

@@ -21,7 +21,7 @@ class Mistake(ValueError):
     """What is wrong, and under which key. `refusing` turns it into a ConfigError."""
 
     def __init__(self, problem: str, *key: str | int) -> None:
-        super().__init__(_printable(problem))
+        super().__init__(printable(problem))
         self.key: Key = key
 
 
@@ -38,7 +38,7 @@ def refusing(read: Callable[[], T], origin: str = "") -> T:
         problem = first["msg"] if cause is None else str(cause)
     line = ": ".join(part for part in (origin, _dotted(key), problem) if part)
     # Raised out here, so that no chained exception keeps the input.
-    raise ConfigError(_printable(line))
+    raise ConfigError(printable(line))
 
 
 def conceal(text: str) -> str:
@@ -80,7 +80,7 @@ def unknown(kind: str, word: object, known: Iterable[str]) -> str:
     return f"unknown {kind} {shown(word)}; " + (f"use one of {listed}" if names else "remove it")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -12,7 +12,7 @@ import yaml
 
 from freshsweep.config import scalars
 from freshsweep.config.choices import hashable, quoted
-from freshsweep.config.mistakes import Mistake, shown
+from freshsweep.config.mistakes import Mistake, printable, shown
 from freshsweep.passwords import redact
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan\b|-?inf\b"
@@ -48,8 +48,7 @@ class Remark:
     text: str
 
     def __str__(self) -> str:
-        line = redact(f"{self.where}: {self.text}")
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        return printable(redact(f"{self.where}: {self.text}"))
 
 
 @dataclass
@@ -93,16 +92,18 @@ class Draft:
         entry = self.space[name]
         return [entry["value"]] if "value" in entry else list(entry.get("choices", []))
 
+    def _under(self, topic: Topic) -> list[Remark]:
+        return [remark for remark in dict.fromkeys(self.remarks) if remark.topic is topic]
+
     def explanation(self) -> str:
         lines = []
         for topic in Topic:
-            if remarks := [one for one in dict.fromkeys(self.remarks) if one.topic is topic]:
+            if remarks := self._under(topic):
                 lines += [f"{topic.value}:", *(f"  {remark}" for remark in remarks)]
         return "".join(f"{line}\n" for line in lines)
 
     def config_text(self) -> str:
-        to_do = (one for one in dict.fromkeys(self.remarks) if one.topic is Topic.TO_DO)
-        lines = [_COMMENT.fill(f"FILL IN {remark}") for remark in to_do]
+        lines = [_COMMENT.fill(f"FILL IN {remark}") for remark in self._under(Topic.TO_DO)]
         for key in sorted(self.keys, key=_ORDER.index):
             line = f"{key}: {_flow(value := self.keys[key])}"
             if isinstance(value, list) and len(line) > _WIDTH:

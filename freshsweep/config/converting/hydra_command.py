@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from freshsweep.config.converting.draft import Draft, literal, metric_pattern
-from freshsweep.config.converting.hydra_tree import HydraTree
+from freshsweep.config.converting.hydra_tree import HydraTree, group_of
 from freshsweep.config.spelling import hydra_text
 
 _REPORT = "call freshsweep.report(value) before it returns"
@@ -82,7 +82,7 @@ def _keys(entry: object) -> list[str]:
 
 
 def _is_hydras(entry: object) -> bool:
-    names = (key.removeprefix("override ").strip(" /") for key in _keys(entry))
+    names = map(group_of, _keys(entry))
     return entry == "optuna" or any(n.startswith("hydra/") or n == "sampler" for n in names)
 
 
@@ -92,7 +92,7 @@ def _group_overrides(entries: list[Any]) -> Iterator[str]:
             group, _, option = str(entry).strip("/").rpartition("/")
             entry = {group: option}
         for key, option in entry.items():
-            group = key.removeprefix("override ").strip(" /")
+            group = group_of(key)
             if option is None:
                 if key.startswith("override "):
                     yield f"~{group}"

@@ -14,6 +14,11 @@ from freshsweep.config.spelling import hydra_text
 _REFERENCE = re.compile(r"(?<!\\)\$\{([\w.]+)\}")
 
 
+def group_of(key: str) -> str:
+    """The group that a key of the defaults list names: `data` for `override /data`."""
+    return key.removeprefix("override ").strip(" /")
+
+
 class HydraTree:
     def __init__(self, file: dict[str, Any], path: Path, package: str | None) -> None:
         self.path, self.is_global = path, package == "_global_"
@@ -33,7 +38,7 @@ class HydraTree:
         """The option that the defaults list picks for one of Hydra's own groups."""
         for entry in reversed(self.defaults):
             for key, option in entry.items() if isinstance(entry, dict) else ():
-                name = key.removeprefix("override ").strip(" /")
+                name = group_of(key)
                 if name == group or (name == "sampler" and group.endswith(name)):
                     return option and str(option)
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from freshsweep.config.keys import Config
-from freshsweep.config.locations import absolute, located
+from freshsweep.config.locations import absolute, located, located_code
 from freshsweep.config.mistakes import Mistake, conceal, refusing, unknown
 from freshsweep.config.reading.files import SUFFIXES, read_file
 from freshsweep.config.reading.foreign import refuse_foreign
@@ -97,9 +97,7 @@ def _located_class(key: str, value: Any) -> Any:
     if key in ("sampler", "pruner") and isinstance(value, Mapping) and "name" in value:
         return {**value, "name": _located_class(key, value["name"])}
     if key.removesuffix(".name") in ("sampler", "pruner") and isinstance(value, str):
-        file, _, name = value.strip().rpartition(":")
-        if file.endswith(".py"):
-            return f"{absolute(file, Path.cwd())}:{name}"
+        return located_code(value, Path.cwd())
     return value
 
 
