@@ -185,6 +185,21 @@ def replay(
 
 
 @app.command()
+def confirm(
+    sweep: SweepPlace,
+    overrides: Overrides = None,
+    top: Annotated[int, typer.Option(help="How many of the best trials to run.")] = 3,
+    seeds: Annotated[int, typer.Option(help="How many new seeds each of them gets.")] = 5,
+    form: LookOption = Look.text,
+) -> None:
+    """Run the best trials on the same new seeds, and say whether the leader really leads."""
+    from freshsweep.cli import confirming
+
+    as_json = form == Look.json
+    raise OwnStatus(confirming.confirm(sweep, overrides or [], top, seeds, as_json=as_json))
+
+
+@app.command()
 def convert(
     file: Annotated[str, typer.Argument(help="A W&B sweep file, or a Hydra Optuna sweeper's.")],
 ) -> None:

@@ -4,7 +4,7 @@ import os
 from datetime import time, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator as Check
 from pydantic import Field, model_validator
@@ -18,6 +18,7 @@ from freshsweep.config.strict_model import Model
 from freshsweep.config.variables import OF_A_RANK, Variables, check_variables, expand_variables
 from freshsweep.model.units import parse_bytes, parse_seconds
 
+Tracker = Literal["mlflow", "wandb", "tensorboard"]
 check_seed = whole(0, 2**32 - 1)
 _precision = one_of("fp32", "bf16", "fp16", float32="fp32", bfloat16="bf16", float16="fp16")
 
@@ -89,6 +90,10 @@ def _ignored(value: object) -> list[str]:
     return [scalars.under(pattern, item, index) for index, item in enumerate(value)]
 
 
+def _trackers(value: object) -> list[str]:
+    return list(dict.fromkeys(map(one_of(*get_args(Tracker)), scalars.listed(value))))
+
+
 class Settings(Model):
     """The run keys. docs/config.md describes each."""
 
@@ -112,6 +117,11 @@ class Settings(Model):
     skip_oom: Annotated[bool, Check(scalars.switch)] = False
     forbid: Annotated[list[dict[str, Any]], Check(read_conditions)] = []
     duplicates: Annotated[Literal["run", "skip"], Check(one_of("run", "skip"))] = "run"
+    target: Annotated[float | None, Check(optional(scalars.number))] = None
+    patience: Annotated[int | None, Check(optional(whole(1)))] = None
+    warm_start: Annotated[Path | None, Check(check_folder)] = None
+    prune_by: Annotated[int | None, Check(optional(whole(0)))] = None
+    track: Annotated[list[Tracker], Check(_trackers)] = []
     trial_timeout: Annotated[float | None, Check(optional(_seconds))] = None
     timeout: Annotated[float | None, Check(optional(_seconds))] = None
     retries: Annotated[int, Check(whole(0))] = 2

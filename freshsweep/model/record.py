@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-Outcome = Literal["complete", "pruned", "oom", "error", "invalid", "crashed", "timeout", "skipped"]
+Outcome = Literal[
+    "complete", "pruned", "oom", "error", "invalid", "crashed", "timeout", "skipped", "stopped"
+]
 Skipper = Literal["skip_oom", "forbid", "duplicates", "skip"]
 MemoryKind = Literal["gpu", "host"]
 State = Literal["COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING"]
@@ -24,8 +26,9 @@ FindingKind = Literal[
     "wrapping",
     "import",
     "file",
+    "growth",
 ]
-ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import", "file"})
+ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import", "file", "growth"})
 SOME_LIBRARY = "a library"
 """A finding's `library` where it is not known which."""
 
@@ -101,6 +104,17 @@ class Profile(Frozen):
     other_peak_bytes: int | None = None
 
 
+class Report(Frozen):
+    """One reported step, with the trial's memory at that moment."""
+
+    step: int
+    value: float
+    time_s: float | None = None
+    """Since its attempt began."""
+    host_bytes: int | None = None
+    gpu_bytes: int | None = None
+
+
 class Measurements(Frozen):
     """What an attempt adds to its trial's record, beside the outcome."""
 
@@ -168,3 +182,8 @@ class TrialRecord(Frozen):
     limit_bytes: int | None = None
     """How much of that memory it could have had."""
     skipped_by: Skipper | None = None
+    reports: list[Report] = []
+    metrics: dict[str, list[tuple[int, float]]] = {}
+    """What `log` recorded: the steps and values of each name."""
+    retry_of: int | None = None
+    """The trial whose parameters it repeats."""

@@ -76,6 +76,8 @@ class SweepFacts:
     storage: str | None
     """With its password hidden; None for a study in memory."""
     directions: list[Direction]
+    metric_names: list[str] | None = None
+    """One for each direction, where `set_metric_names` gave them."""
     target: int | None = None
     """The number of finished trials that the last run was asked for."""
     driver: Holder | None = None

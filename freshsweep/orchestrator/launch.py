@@ -34,6 +34,7 @@ from freshsweep.orchestrator.skipping.gate import Gate
 from freshsweep.orchestrator.study import resume
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.proposals import Proposals
+from freshsweep.orchestrator.tracking.session import tracking
 from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import skipper_of, study_header
 from freshsweep.storage.optuna_compat import storage_of
@@ -68,7 +69,7 @@ class Work:
 def carry_out(work: Work, run: Run, pool: Pool) -> None:
     """The pool starts only if there is a trial to run, and is closed either way."""
     try:
-        with closing(pool):
+        with tracking(run, work.settings), closing(pool):
             run.source = work.source
             plan, trials = _plan(work, run), work.goal.trials
             width = at_once(plan.settings, plan.ranks, trials, is_cluster=pool.is_cluster)

@@ -26,7 +26,6 @@ from freshsweep.orchestrator.state import (
     SupervisorState,
     TrialTable,
 )
-from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.orchestrator.study.ledger import Ledger
 from freshsweep.storage.format import record_of
 from freshsweep.storage.outside import OUTCOMES
@@ -57,7 +56,7 @@ class TrialLife:
         self.usage = Usage()
         self._run, self._plan, self._goal, self._code = run, plan, goal, code
         self._pool, self._table, self._supervisors = pool, table, supervisors
-        self._ledger = Ledger(run.study, run.mirror, plan.settings.ignore)
+        self._ledger = Ledger(run, plan)
         self._rewrites = Rewrites(plan)
         self._opinions = SecondOpinions()
         self._ranks_a_part = plan.ranks or 1
@@ -91,8 +90,7 @@ class TrialLife:
             part.shared_node = part.supervisor.node in shared
         trial.parts, trial.withheld, trial.waited_s = parts, [], 0.0
         trial.screening.has_started = True
-        review = partial(self._review, trial)
-        trial.responder = Responder(trial.in_study, self._run.mirror, self._run.space_check, review)
+        trial.responder = self._ledger.responder_for(trial, partial(self._review, trial))
         places = ", ".join(f"supervisor {part.supervisor.id}" for part in parts)
         self._table.move(trial, Phase.RUNNING, f"attempt {trial.key[1]} on {places}")
         at_once = len(self._table.having(Phase.RUNNING))
@@ -154,6 +152,7 @@ class TrialLife:
         self._rewrites.look_meanwhile(self._running())
 
     def save(self) -> None:
+        self._ledger.save_progress(self._table.having(Phase.RUNNING))
         self._run.mirror.flush()
         self._run.mirror.look_outside()
         for trial in self._table:

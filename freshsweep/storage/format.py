@@ -29,6 +29,8 @@ KEY = "freshsweep"
 USER_PREFIX = "freshsweep."
 OOM_CONSTRAINT = "freshsweep.oom"
 SKIP_CONSTRAINT = "freshsweep.skipped"
+RETRY_OF = "freshsweep.retry_of"
+"""A trial's system attribute: the number of the trial that it repeats."""
 AVOIDED = (OOM_CONSTRAINT, SKIP_CONSTRAINT)
 
 
@@ -126,6 +128,7 @@ def record_of(trial: FrozenTrial) -> TrialRecord:
         "user_attrs": {k: v for k, v in trial.user_attrs.items() if not _is_ours(k)},
         "feasible": is_feasible(trial),
         "steps": len(trial.intermediate_values),
+        "retry_of": trial.system_attrs.get(RETRY_OF),
     }
     if (entry := trial_entry(trial)) is None:
         if trial.state.name in ("COMPLETE", "PRUNED"):

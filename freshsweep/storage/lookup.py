@@ -79,6 +79,7 @@ def _facts(
         dir=folder,
         storage=url and backends.shown(url),
         directions=directions_of(study),
+        metric_names=study.metric_names,
         target=header.target if header else None,
         driver=header.driver if header else None,
         driver_alive=alive,

@@ -2,29 +2,37 @@
 
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import optuna
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.model.record import Attempt, Worker
+from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.state import ActiveTrial
+from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.passwords import redact, redact_within
 from freshsweep.storage.format import KEY, OOM_CONSTRAINT, SKIP_CONSTRAINT, Foreseen
-from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import trial_id, violate
 from freshsweep.storage.outside import state_of
 from freshsweep.wire.attempt_result import Result
+from freshsweep.wire.plan import Plan
 
 
 class Ledger:
-    def __init__(self, study: optuna.Study, mirror: Mirror, ignore: Sequence[str] = ()) -> None:
-        self._ignore = ignore
-        self._study = study
-        self._mirror = mirror
+    def __init__(self, run: Run, plan: Plan) -> None:
+        self._ignore = plan.settings.ignore
+        self._run, self._study, self._mirror = run, run.study, run.mirror
+
+    def responder_for(
+        self, trial: ActiveTrial, review: Callable[[str | None], str | None]
+    ) -> Responder:
+        return Responder(trial.in_study, self._mirror, self._run.space_check, review)
+
+    def save_progress(self, running: Sequence[ActiveTrial]) -> None:
+        """Called every second, before the mirror is flushed."""
 
     def stored(self, trial: ActiveTrial) -> FrozenTrial:
         return self._mirror.trials[trial.number]

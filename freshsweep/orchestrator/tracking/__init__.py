@@ -1,0 +1,1 @@
+"""`track`: one run for each trial in MLflow, W&B or TensorBoard."""
