@@ -1,15 +1,20 @@
-"""`check`, `compare` and `replay`: a few trials of a study in memory, with no Ray."""
+"""`check`, `compare` and `replay`: a few trials of a study in memory, with no Ray.
+
+`confirm` makes its study in the same way.
+"""
 
 import copy
 import itertools
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
+from optuna.exceptions import ExperimentalWarning
 from optuna.pruners import BasePruner, NopPruner
 from optuna.samplers import RandomSampler
 from optuna.storages import InMemoryStorage
@@ -35,6 +40,16 @@ from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 
 MOST_SETTINGS = 256
+APART_FROM_THE_SEARCH: dict[str, Any] = {
+    "duplicates": "run",
+    "skip_oom": False,
+    "forbid": [],
+    "target": None,
+    "patience": None,
+    "warm_start": None,
+    "track": [],
+}
+"""For trials that are no part of a sweep: nothing skips them, adds to them or hears of them."""
 
 
 class _SameSampler(RandomSampler):
@@ -115,34 +130,52 @@ def replay(
     sweep: StoredSweep, number: int, observer: Observer, overrides: Sequence[str] = ()
 ) -> TrialRecord:
     """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
-    header, trials = sweep.header, sweep.study.get_trials(deepcopy=False)
+    trials = sweep.study.get_trials(deepcopy=False)
     original = trials[number]
     if (entry := trial_entry(original)) is None:
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
-    if header is None or header.config is None:
+    config = stored_config(sweep, overrides, observer).model_copy(update={"seed": entry.sweep_seed})
+    study = copy_of(sweep.study, config, trials[:number])
+    if entry.outcome == "pruned" and (last := restored(original).last_step) is not None:
+        study.pruner = _PruneAt(last)
+    enqueue_again(study, original, TrialEntry(seed=entry.seed, sweep_seed=entry.sweep_seed))
+    return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]
+
+
+def stored_config(sweep: StoredSweep, variables: Sequence[str], observer: Observer) -> Config:
+    """That of the sweep's last run. `variables` are arguments such as env.NAME=value."""
+    if (header := sweep.header) is None or header.config is None:
         raise Refused(
             "This sweep's objective is not a top-level function in a file, so only the program"
             " that called freshsweep.optimize can run it."
         )
-    config = restore_config(header.config, overrides, observer.note)
-    config = config.model_copy(update={"seed": entry.sweep_seed})
+    return restore_config(header.config, variables, observer.note)
+
+
+def copy_of(original: optuna.Study, config: Config, trials: Sequence[FrozenTrial]) -> optuna.Study:
+    """In memory, with these of its trials and no pruner. None of them is left to run."""
     study = _study(config)
-    for key, value in sweep.study.user_attrs.items():
+    for key, value in original.user_attrs.items():
         study.set_user_attr(key, value)
-    if entry.outcome == "pruned" and (last := restored(original).last_step) is not None:
-        study.pruner = _PruneAt(last)
-    for earlier in map(copy.copy, trials[:number]):
+    if names := original.metric_names:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            study.set_metric_names(names)
+    for earlier in map(copy.copy, trials):
         earlier.state = earlier.state if earlier.state.is_finished() else TrialState.FAIL
         storage_of(study).create_new_trial(study_id(study), earlier)
+    return study
+
+
+def enqueue_again(study: optuna.Study, original: FrozenTrial, entry: TrialEntry) -> None:
+    """With the trial's exact parameters, and the entry's seed."""
     again = optuna.create_trial(
         state=TrialState.WAITING,
         user_attrs=record_of(original).user_attrs,
-        system_attrs={KEY: TrialEntry(seed=entry.seed, sweep_seed=config.seed or 0).stored()},
+        system_attrs={KEY: entry.stored()},
     )
-    again.datetime_start = original.datetime_start  # Only a trial that has started keeps its entry.
+    again.datetime_start = datetime.now()  # Only a trial that has started keeps its entry.
     again.params, again.distributions = original.params, original.distributions
     storage_of(study).create_new_trial(study_id(study), again)
-    return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]
 
 
 def _study(config: Config) -> optuna.Study:
@@ -157,8 +190,8 @@ def _run(
     study: optuna.Study, config: Config, trials: int, observer: Observer, *, checking: bool = False
 ) -> list[TrialRecord]:
     """Only `check` chooses its own parameters, so only there does another follow a skipped one."""
-    alone = {"parallel": 1, "per_gpu": 1, "isolation": "fresh", "duplicates": "run"}
-    alone |= {"skip_oom": False, "forbid": config.forbid if checking else []}
+    alone = APART_FROM_THE_SEARCH | {"parallel": 1, "per_gpu": 1, "isolation": "fresh"}
+    alone["forbid"] = config.forbid if checking else []
     settings = with_callers_threads(config).model_copy(update=alone)  # The sweep's own count.
     objective, goal = objective_of(config), Goal(trials, replaces_skipped=checking)
     work = Work(objective, settings, config.root, goal, config.space, checking=checking)

@@ -1,0 +1,124 @@
+"""`freshsweep confirm`: which trials to run again, with which settings, and what is said of it."""
+
+import os
+import socket
+from collections.abc import Hashable, Sequence
+from contextlib import closing, suppress
+
+from freshsweep.config import Config, load_config
+from freshsweep.config.mistakes import closest, refusing, shown
+from freshsweep.config.reading.overrides import read_override
+from freshsweep.errors import Halted, Interrupted, Refused
+from freshsweep.model.record import TrialRecord
+from freshsweep.model.sweep import Sweep
+from freshsweep.orchestrator import solo
+from freshsweep.orchestrator.confirmation.reruns import Reruns, new_folder
+from freshsweep.orchestrator.pool.devices import local_gpus
+from freshsweep.orchestrator.pool.environment import cluster_of
+from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.orchestrator.pool.threads import with_callers_threads
+from freshsweep.orchestrator.skipping.points import point_of
+from freshsweep.storage import backends
+from freshsweep.storage.confirmations import keep_confirmation
+from freshsweep.storage.lookup import StoredSweep, find_sweep
+from freshsweep.views import digest
+from freshsweep.views.terminal.rerun_lines import RerunLines
+from freshsweep.views.terminal.verdict import print_confirmation
+
+MOST_RUNS = 10_000
+RESOURCE_KEYS = (
+    *("parallel", "cpus", "gpus", "per_gpu", "gpu_memory", "host_memory", "ray_address"),
+    *("trial_timeout", "timeout", "retries", "isolation", "preload"),
+)
+
+
+def confirm(place: str, overrides: list[str], top: int, seeds: int, *, as_json: bool) -> int:
+    for option, count in (("--top", top), ("--seeds", seeds)):
+        if count < 1:
+            raise Refused(f"{option} is {count}; give 1 or more.")
+    stored, lines = find_sweep(place), RerunLines()
+    sweep = stored.read()
+    chosen = best_distinct(sweep, top)
+    if len(chosen) * seeds > MOST_RUNS:
+        raise Refused(f"That is more than {MOST_RUNS:,} runs; lower --top or --seeds.")
+    config = _config_for(stored, place, overrides, lines)
+    _mind_the_driver(sweep, config, lines)
+    if len(chosen) < top:
+        lines.note(f"--top is {top}, and the complete trials have {len(chosen)} parameter set(s).")
+    reruns, folder = Reruns(stored, chosen, seeds), new_folder(stored.folder)
+    try:
+        with closing(RayPool(config, folder)) as pool:
+            pool.prepare()
+            lines.announce(reruns.planned, folder, sweep.metric_names)
+            confirmation = reruns.run(config, pool, folder, lines)
+    except (Halted, Interrupted) as stop:
+        lines.stopped(str(stop) if isinstance(stop, Halted) else None)
+        return stop.exit_status
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # If it was refused before anything was written.
+    try:
+        if confirmation.compared:  # An earlier result is worth more than none.
+            with backends.refusing(stored.url):
+                keep_confirmation(stored.study, confirmation)
+    finally:
+        print_confirmation(confirmation, sweep, as_json=as_json)
+    return 0 if confirmation.compared else 1
+
+
+def best_distinct(sweep: Sweep, top: int) -> list[TrialRecord]:
+    """Each parameter set once. With several objectives, the Pareto front comes before what is
+    behind it, and within it the objectives take turns to name their best."""
+    losses = {one.number: digest.losses(one, sweep.directions) or () for one in sweep.records}
+    left = [one for one in sweep.records if losses[one.number]]
+    if not left:
+        raise Refused(f"There is no trial to confirm: {digest.why_no_best(sweep.records)}.")
+    chosen: list[TrialRecord] = []
+    points: dict[int, Hashable] = {one.number: point_of(one.params) for one in left}
+    front: list[TrialRecord] = []
+    while left and len(chosen) < top:
+        front = front or digest.best_trials(left, sweep.directions)
+        objective = len(chosen) % len(sweep.directions)
+        chosen.append(best := min(front, key=lambda one: losses[one.number][objective]))
+        left = [one for one in left if points[one.number] != points[best.number]]
+        front = [one for one in front if points[one.number] != points[best.number]]
+    return chosen
+
+
+def _config_for(
+    stored: StoredSweep, place: str, overrides: Sequence[str], lines: RerunLines
+) -> Config:
+    variables = [override for override in overrides if override.startswith("env.")]
+    keys = dict(refusing(lambda: [read_override(o) for o in overrides if o not in variables]))
+    for key in keys:
+        if key not in RESOURCE_KEYS:
+            meant = closest(key, RESOURCE_KEYS) if key not in Config.model_fields else None
+            takes = f"it takes env.NAME and {', '.join(RESOURCE_KEYS)}."
+            advice = f"did you mean {shown(meant)}?" if meant else takes
+            raise Refused(f"confirm cannot change {shown(key)}; {advice}")
+    if (header := stored.header) and header.config:
+        config = solo.stored_config(stored, variables, lines)
+    elif not os.path.isdir(place):
+        config = with_callers_threads(load_config(place, variables))
+    else:
+        raise Refused(
+            "The study does not say how to run its objective, which may not be a top-level function"
+            " in a file. Give confirm a config file with its objective, storage, name and dir."
+        )
+    # The sweep's own timeout was for its search.
+    data = {key: getattr(config, key) for key in Config.model_fields} | {"timeout": None}
+    data |= {"direction": stored.facts().directions} | keys
+    return refusing(lambda: Config.model_validate(data))
+
+
+def _mind_the_driver(sweep: Sweep, config: Config, lines: RerunLines) -> None:
+    """Only a cluster shares its GPUs out between two runs."""
+    if not sweep.driver_alive:
+        return
+    is_here = sweep.driver is not None and sweep.driver.host == socket.gethostname()
+    if is_here and cluster_of(config)[0] is None and local_gpus(config.gpus):
+        raise Refused(
+            f"The sweep is running ({sweep.driver}), and its trials would have to share their GPUs"
+            " with these runs. Wait for it, or end it with `freshsweep stop SWEEP --drain`."
+        )
+    lines.note("The sweep is still running. These are its best trials so far, run beside it.")

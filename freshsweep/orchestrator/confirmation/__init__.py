@@ -1,0 +1,1 @@
+"""`confirm`: the best trials again on the same new seeds, and what that shows."""
