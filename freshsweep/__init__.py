@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from freshsweep.api import isolated, optimize, run
     from freshsweep.config import Config, load_config
     from freshsweep.errors import ConfigError, FreshsweepError, Halted, Refused, TrialError
-    from freshsweep.model.record import Finding, Memory, Profile, TrialRecord
+    from freshsweep.model.record import Finding, Memory, Profile, Report, TrialRecord
     from freshsweep.results import dataframe, write_report
     from freshsweep.storage.format import records
     from freshsweep.trials.caching.decorator import cache
-    from freshsweep.trials.context import attempt, current_trial, report, skip, trial_dir
+    from freshsweep.trials.context import attempt, current_trial, log, report, skip, trial_dir
 
 __all__ = [
     "Config",
@@ -25,6 +25,7 @@ __all__ = [
     "Memory",
     "Profile",
     "Refused",
+    "Report",
     "TrialError",
     "TrialRecord",
     "attempt",
@@ -33,6 +34,7 @@ __all__ = [
     "dataframe",
     "isolated",
     "load_config",
+    "log",
     "optimize",
     "records",
     "report",

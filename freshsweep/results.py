@@ -17,14 +17,18 @@ if TYPE_CHECKING:
     import pandas
 
 
-def dataframe(study: optuna.Study) -> pandas.DataFrame:
-    """One row for each trial, with the columns of `freshsweep export --format csv`."""
+def dataframe(study: optuna.Study, *, steps: bool = False) -> pandas.DataFrame:
+    """One row for each trial, with the columns of `freshsweep export --format csv`.
+
+    With `steps`, one row for each value that a trial reported or logged.
+    """
     if importlib.util.find_spec("pandas") is None:
         needs = "freshsweep.dataframe() needs pandas; run: pip install pandas"
         raise ModuleNotFoundError(needs, name="pandas")
     from freshsweep.views.frame import to_frame
 
-    return to_frame(_read(study).records)
+    sweep = _read(study)
+    return to_frame(sweep.records, sweep.metric_names, steps=steps)
 
 
 def write_report(study: optuna.Study, path: str | os.PathLike[str]) -> None:

@@ -113,6 +113,15 @@ class Report(Frozen):
     """Since its attempt began."""
     host_bytes: int | None = None
     gpu_bytes: int | None = None
+    values: list[float] | None = None
+    """With several objectives, all of them. `value` is that of `prune_by`, or else the first."""
+
+    @model_serializer(mode="wrap", return_type=dict)
+    def _without_empty_values(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        fields = serialize(self)
+        if self.values is None:
+            fields.pop("values", None)
+        return fields
 
 
 class Measurements(Frozen):
@@ -183,6 +192,7 @@ class TrialRecord(Frozen):
     """How much of that memory it could have had."""
     skipped_by: Skipper | None = None
     reports: list[Report] = []
+    """In the order of their arrival. Beyond the first thousand, these and `metrics` are thinned."""
     metrics: dict[str, list[tuple[int, float]]] = {}
     """What `log` recorded: the steps and values of each name."""
     retry_of: int | None = None

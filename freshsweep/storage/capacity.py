@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy
-from optuna.storages import BaseStorage, GrpcStorageProxy
+from optuna.storages import BaseStorage, GrpcStorageProxy, InMemoryStorage
 
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.attrs import MAX_VALUE_BYTES
@@ -29,6 +29,8 @@ class Capacity:
     tables: Mapping[str, int] = field(default_factory=dict)
     is_hidden: bool = False
     """Behind a proxy, only a write can tell whether more than `SURE_BYTES` fits."""
+    appends: bool = False
+    """Whether an attribute that is written again may take its room again, as in a journal."""
 
     def bytes_in(self, table: str) -> int:
         return min(self.tables.get(table, MAX_VALUE_BYTES), MAX_VALUE_BYTES)
@@ -39,9 +41,9 @@ class Capacity:
 
 def capacity_of(storage: BaseStorage) -> Capacity:
     if isinstance(storage, GrpcStorageProxy):
-        return Capacity(2**31 - 1, is_hidden=True)
+        return Capacity(2**31 - 1, is_hidden=True, appends=True)
     if (database := optuna_compat.database_of(storage)) is None:
-        return Capacity()
+        return Capacity(appends=not isinstance(storage, InMemoryStorage))
     if database.engine.dialect.name == "sqlite":
         return Capacity(2**63 - 1)
     if database.engine.dialect.name not in ("mysql", "mariadb"):

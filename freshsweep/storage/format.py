@@ -18,8 +18,10 @@ from freshsweep.model.record import (
     TrialRecord,
 )
 from freshsweep.model.sweep import Holder
+from freshsweep.storage.far_steps import restored
 from freshsweep.storage.optuna_compat import is_feasible, storage_of, study_id
 from freshsweep.storage.outside import as_it_ended
+from freshsweep.storage.stored_series import series_fields
 from freshsweep.system.trial_files import TrialFiles
 
 FORMAT = 2
@@ -127,8 +129,8 @@ def record_of(trial: FrozenTrial) -> TrialRecord:
         "params": trial.params,
         "user_attrs": {k: v for k, v in trial.user_attrs.items() if not _is_ours(k)},
         "feasible": is_feasible(trial),
-        "steps": len(trial.intermediate_values),
         "retry_of": trial.system_attrs.get(RETRY_OF),
+        **series_fields(restored(trial)),
     }
     if (entry := trial_entry(trial)) is None:
         if trial.state.name in ("COMPLETE", "PRUNED"):

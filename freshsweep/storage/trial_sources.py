@@ -54,8 +54,8 @@ class SqlSource:
     def __init__(self, database: RDBStorage, study_id: int, url: str) -> None:
         from freshsweep.storage.optuna_compat.sql_reader import SqlReader
 
-        self._database, self._url = database, url
-        self._tables = SqlReader(database.engine, study_id)
+        self._url = url
+        self._tables = SqlReader(database, study_id)
 
     def count(self) -> int:
         with backends.refusing(self._url):
@@ -64,7 +64,7 @@ class SqlSource:
     def record(self, number: int) -> TrialRecord | None:
         with backends.refusing(self._url):
             trial_id = self._tables.trial_id(number)
-            return None if trial_id is None else record_of(self._database.get_trial(trial_id))
+            return None if trial_id is None else record_of(self._tables.whole(trial_id))
 
     def outlines(self) -> Sequence[Brief]:
         with backends.refusing(self._url):

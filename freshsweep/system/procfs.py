@@ -52,7 +52,11 @@ def children(pid: int) -> list[int]:
 
 
 def resident_bytes(pid: int) -> int | None:
-    pages = _read(f"{pid}/statm").split()
+    return _resident_in(_read(f"{pid}/statm"))
+
+
+def _resident_in(statm: bytes) -> int | None:
+    pages = statm.split(None, 2)
     return int(pages[1]) * PAGE_BYTES or None if pages else None
 
 
@@ -113,6 +117,30 @@ def _state(pid: int) -> bytes:
 
 
 # The rest concerns this process.
+
+
+class OwnResident:
+    """`resident_bytes` in one system call, from a file that stays open."""
+
+    def __init__(self) -> None:
+        self._file = -1
+        self._identity: os.stat_result | None = None
+
+    def read(self) -> int | None:
+        try:
+            return _resident_in(os.pread(self._file, 128, 0))
+        except (OSError, ValueError, IndexError):  # Not open yet, or other code has closed it.
+            self.close()
+        with suppress(OSError):
+            self._file = os.open("/proc/self/statm", os.O_RDONLY)
+            self._identity = os.fstat(self._file)
+        return resident_bytes(os.getpid())
+
+    def close(self) -> None:
+        file, self._file = self._file, -1
+        with suppress(OSError):
+            if self._identity and os.path.samestat(self._identity, os.fstat(file)):
+                os.close(file)
 
 
 def status() -> dict[str, int]:

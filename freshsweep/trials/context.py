@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from freshsweep.errors import FreshsweepError
+from freshsweep.trials.named_numbers import checked_step, named_numbers
 
 if TYPE_CHECKING:
     import optuna
@@ -26,6 +27,7 @@ class Context:
     attempt: int
     score: Callable[[tuple[float, ...], int | None], bool]
     """Takes a report, and says whether to prune."""
+    log: Callable[[dict[str, float], int | None], None]
     copies: dict[object, Any] = field(default_factory=dict)
     """What each cached function has given this trial."""
 
@@ -117,7 +119,7 @@ def refuse_mapping(value: object, call: str) -> None:
             f"report takes the number that the sweep optimizes, not a dict of metrics"
             f" ({', '.join(names[:8]) or 'empty'}). Choose one, as in {call.format(likeliest)}, or"
             " give freshsweep.report a list with one for each direction. To keep the others, use"
-            " freshsweep.current_trial().set_user_attr(name, value)."
+            " freshsweep.log(metrics)."
         )
 
 
@@ -135,3 +137,17 @@ def report(value: float | Sequence[float], step: int | None = None) -> None:
         import optuna
 
         raise optuna.TrialPruned
+
+
+def log(metrics: Mapping[str, Any] | None = None, *, step: int | None = None, **more: Any) -> None:
+    """Record named numbers for a step. Without one, each name counts on from its last, or from 0.
+
+    It never prunes. Outside a sweep this does nothing.
+    """
+    if (context := _find()) is None:
+        return
+    numbers = (
+        named_numbers(more) if metrics is None else named_numbers(metrics) | named_numbers(more)
+    )
+    if numbers:
+        context.log(numbers, None if step is None else checked_step(step))

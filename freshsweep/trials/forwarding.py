@@ -3,6 +3,7 @@
 import abc
 import copy
 import pickle
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -19,6 +20,8 @@ from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.trials.context import refuse_mapping
 from freshsweep.trials.link import LINK
+from freshsweep.trials.named_numbers import checked_step
+from freshsweep.trials.step_gauge import StepGauge
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Task
 from freshsweep.wire.plan import Plan
@@ -49,6 +52,8 @@ class ForwardingStudy(optuna.Study):
         ways = [StudyDirection[name.upper()] for name in plan.directions]
         storage = ForwardingStorage()  # type: ignore[abstract]
         optuna_compat.set_up_study(self, plan.study_name, plan.study_id, ways, storage)
+        self.judged = 0 if len(ways) == 1 else plan.settings.prune_by
+        """The objective whose reports the pruner judges, if any."""
 
     @classmethod
     def in_place_of(cls, study: Any, plan: Plan) -> "ForwardingStudy":
@@ -72,7 +77,11 @@ class ForwardingStudy(optuna.Study):
 
 
 class ForwardingTrial(optuna.Trial):
-    def __init__(self, study: ForwardingStudy, task: Task) -> None:
+    study: ForwardingStudy
+
+    def __init__(self, study: ForwardingStudy, task: Task, began: float | None = None) -> None:
+        """`began` is the attempt's start by the monotonic clock, if that was not just now."""
+        self.gauge = StepGauge(time.monotonic() if began is None else began, LINK.call)
         frozen: FrozenTrial = pickle.loads(task.trial)
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
         optuna_compat.set_up_trial(self, study, frozen)
@@ -107,14 +116,19 @@ class ForwardingTrial(optuna.Trial):
         except (TypeError, ValueError):
             given = f"{type(value).__name__} and {type(step).__name__}"
             raise TypeError(f"Trial.report takes a float and an int, not {given}.") from None
-        if step < 0:
-            raise ValueError(f"A step cannot be negative, and this one is {step}.")
-        reported = optuna_compat.known_of(self).intermediate_values
-        if step in reported:
-            warnings.warn(f"Step {step} is already reported; this value is ignored.", stacklevel=2)
-            return
-        reported[step] = value
-        LINK.call(calls.ReportStep(value, step))
+        self.send_report(calls.ReportStep(value, checked_step(step), self.gauge.read()))
+
+    def send_report(self, report: calls.ReportStep) -> None:
+        """Also one whose step repeats: the driver counts it, and takes its memory."""
+        reported, step = optuna_compat.known_of(self).intermediate_values, report.step
+        is_repeated = step in reported
+        reported.setdefault(step, report.value)
+        LINK.call(report)
+        if is_repeated:
+            warnings.warn(f"Step {step} is already reported; this value is ignored.", stacklevel=3)
+
+    def send_metrics(self, metrics: dict[str, float], step: int | None) -> None:
+        LINK.call(calls.LogMetrics(metrics, step, self.gauge.read()))
 
     def should_prune(self) -> bool:
         self._need_one_objective("should_prune")
@@ -125,8 +139,11 @@ class ForwardingTrial(optuna.Trial):
         optuna_compat.known_of(self).user_attrs[key] = value
 
     def _need_one_objective(self, method: str) -> None:
-        if len(self.study.directions) > 1:
-            raise NotImplementedError(f"Optuna has no Trial.{method} for several objectives.")
+        if self.study.judged is None:
+            raise NotImplementedError(
+                f"Optuna has no Trial.{method} for several objectives. Set prune_by to the index"
+                " of the one that the pruner is to judge."
+            )
 
 
 def _ask_the_driver(trial: Any, name: str, distribution: BaseDistribution) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from freshsweep.errors import FreshsweepError
-from freshsweep.wire.calls import ReportStep, Request, Score
+from freshsweep.wire.calls import OneWay, Request, Score
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Call, Task
 
@@ -34,7 +34,7 @@ class Link:
 
     def call(self, request: Request | Score) -> Any:
         """The driver's answer. What the request raises there is raised here."""
-        payload, waits = dumps(request), not isinstance(request, ReportStep)
+        payload, waits = dumps(request), not isinstance(request, OneWay)
         channel, task = self._checked_line()
         call = Call(task.key, task.rank, next(self._ids), payload, waits)
         is_outermost = not self._lock._is_owned()  # type: ignore[attr-defined]

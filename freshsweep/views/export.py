@@ -10,24 +10,35 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, JsonValue
 
-from freshsweep.model.record import Finding, Memory, TrialRecord, Worker
+from freshsweep.model.record import Finding, Memory, Report, TrialRecord, Worker
 from freshsweep.passwords import redact
 from freshsweep.views.text import clean, first_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _FIRST_COLUMNS = {"number": int, "state": str, "outcome": str, "feasible": bool}
 _RUN_COLUMNS = {"seed": int, "attempts": int, "duration_s": float}
-_LATER_COLUMNS = {"predicted_bytes": int}
+_LATER_COLUMNS = {"predicted_bytes": int, "retry_of": int, "steps": int}
+_REPORT_COLUMNS = {"step": int, "value": float, "time_s": float}
+_REPORT_COLUMNS |= {"host_bytes": int, "gpu_bytes": int}
+
+Names = Sequence[str] | None
+"""Those of the objectives, from `set_metric_names`."""
+FlatTable = tuple[dict[str, type], list[dict[str, object]]]
+"""The columns in their order, each with its type, and for each row the cells that it has."""
 
 
-def to_json(items: Sequence[BaseModel]) -> str:
+def to_json(items: Sequence[BaseModel], names: Names = None) -> str:
     """A strictly valid JSON list, in ASCII, ending in a newline."""
-    return json.dumps([plain(item) for item in items], indent=2, allow_nan=False) + "\n"
+    listed = [plain(item) for item in items]
+    for item, fields in zip(items, listed, strict=True):
+        if names and isinstance(item, TrialRecord) and isinstance(fields, dict):
+            fields["named_values"] = plain(item.values and _named(names, item.values))
+    return json.dumps(listed, indent=2, allow_nan=False) + "\n"
 
 
-def to_csv(records: Sequence[TrialRecord]) -> str:
-    """One row for each trial, ending in a newline. What is unknown is an empty cell."""
-    columns, rows = flat_table(records)
+def to_csv(records: Sequence[TrialRecord], names: Names = None, *, steps: bool = False) -> str:
+    """It ends in a newline. What is unknown is an empty cell."""
+    columns, rows = (step_table if steps else flat_table)(records, names)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))
@@ -35,8 +46,8 @@ def to_csv(records: Sequence[TrialRecord]) -> str:
     return text.getvalue()
 
 
-def flat_table(records: Sequence[TrialRecord]) -> tuple[dict[str, type], list[dict[str, object]]]:
-    """The columns in their order, each with its type, and for each trial the cells that it has."""
+def flat_table(records: Sequence[TrialRecord], names: Names = None) -> FlatTable:
+    """One row for each trial, with the last of its reports and of each metric."""
     objectives = max((len(record.values or ()) for record in records), default=1)
     values = [f"values.{index}" for index in range(objectives)] if objectives > 1 else ["value"]
     params = sorted({f"params.{name}" for record in records for name in record.params})
@@ -51,9 +62,35 @@ def flat_table(records: Sequence[TrialRecord]) -> tuple[dict[str, type], list[di
         **{f"worker.{name}": int if field.annotation is int else str for name, field in worker},
         **dict.fromkeys(("compute_dtype", "findings", "error", "log", "code"), str),
         **_LATER_COLUMNS,
+        **{f"last_report.{name}": kind for name, kind in _REPORT_COLUMNS.items()},
+        **dict.fromkeys((f"objectives.{name}" for name in names or ()), float),
+        **dict.fromkeys(sorted({f"metrics.{n}" for r in records for n in r.metrics}), float),
     }
     rows = [_flatten(r) | dict(zip(values, r.values or (), strict=False)) for r in records]
+    for row, record in zip(rows, records, strict=True):
+        row |= {f"objectives.{n}": v for n, v in _named(names, record.values).items()}
     return columns, rows
+
+
+def step_table(records: Sequence[TrialRecord], names: Names = None) -> FlatTable:
+    """One row for each value that was reported or logged."""
+    columns = {"number": int, "source": str, "name": str, **_REPORT_COLUMNS}
+    rows: list[dict[str, object]] = []
+    for record in records:
+        for report in record.reports:
+            values = report.values or [report.value]
+            titles = [f"values.{index}" for index in range(len(report.values or ()))] or ["value"]
+            row = {"number": record.number, "source": "report", **vars(report)}
+            named = _named(names if len(names or ()) == len(values) else titles, values)
+            rows += [row | {"name": name, "value": value} for name, value in named.items()]
+        for name, points in record.metrics.items():
+            row = {"number": record.number, "source": "log", "name": name}
+            rows += [row | {"step": step, "value": value} for step, value in points]
+    return columns, rows
+
+
+def _named(names: Names, values: Sequence[float] | None) -> dict[str, float]:
+    return dict(zip(names or (), values or (), strict=False))
 
 
 def plain(value: object, *, strict: bool = True, parents: tuple[int, ...] = ()) -> JsonValue:
@@ -67,6 +104,9 @@ def plain(value: object, *, strict: bool = True, parents: tuple[int, ...] = ()) 
         return json.dumps(value) if strict and not math.isfinite(value) else float(value)
     if isinstance(value, str):
         return _text(value)
+    if isinstance(value, Report):  # There may be millions.
+        fields = vars(value).items()
+        return {n: plain(v, strict=strict) for n, v in fields if v is not None or n != "values"}
     if id(value) in parents:
         return "..."
     inner = functools.partial(plain, strict=strict, parents=(*parents, id(value)))
@@ -105,6 +145,9 @@ def _flatten(record: TrialRecord) -> dict[str, object]:
     row["error"] = first_line(record.error) or None
     row["log"] = record.log
     row["code"] = record.code
+    if record.reports:
+        row |= {f"last_report.{name}": value for name, value in record.reports[-1]}
+    row |= {f"metrics.{name}": points[-1][1] for name, points in record.metrics.items() if points}
     return row
 
 

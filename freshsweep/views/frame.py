@@ -14,8 +14,10 @@ _INT64_END = 2**63
 _EXACT_FLOATS_END = 2**53
 
 
-def to_frame(records: Sequence[TrialRecord]) -> pandas.DataFrame:
-    columns, rows = export.flat_table(records)
+def to_frame(
+    records: Sequence[TrialRecord], names: export.Names = None, *, steps: bool = False
+) -> pandas.DataFrame:
+    columns, rows = (export.step_table if steps else export.flat_table)(records, names)
     series = []
     for name, usual in columns.items():
         cells = [export.plain(row.get(name), strict=False) for row in rows]

@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
     from freshsweep.config.named_code import Origin
+    from freshsweep.model.record import MemoryKind
+
+Reading = tuple[float, int | None, int | None]
+"""The seconds since the attempt began, and its bytes on the host and on the GPU."""
+BYTES_A_REPORT = 256
+"""The most that a trial's own record of a step takes of its memory."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,42 @@ class Suggest:
 
 @dataclass(frozen=True)
 class ReportStep:
-    """The one request whose caller does not wait."""
-
     value: float
     step: int
+    reading: Reading | None = None
+    values: tuple[float, ...] | None = None
+    """Those of all objectives, where there are several."""
+
+
+@dataclass(frozen=True)
+class LogMetrics:
+    metrics: dict[str, float]
+    step: int | None
+    reading: Reading | None = None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """The variable that has gained what the trial's memory has."""
+
+    where: str
+    name: str
+    keeps: str
+    kind: Literal["graph", "optimizer", "data"]
+    has_gained_objects: bool
+    """Otherwise it is only larger, as a longer batch is."""
+
+
+@dataclass(frozen=True)
+class Rising:
+    """What only the trial's node can tell of memory that rises. The driver judges if it does."""
+
+    memory: MemoryKind
+    room_bytes: int | None
+    """How much of it the trial could have in all."""
+    suspect: Suspect | None
+    is_from_outside: bool = False
+    """The readings are of whole processes, with what their allocators have cached."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +115,14 @@ class Score:
 
     values: tuple[float, ...]
     step: int | None
+    reading: Reading | None = None
 
 
+OneWay = ReportStep | LogMetrics | Rising
+"""The requests whose caller does not wait."""
 Request = (
     Suggest
-    | ReportStep
+    | OneWay
     | ShouldPrune
     | SetUserAttr
     | SkipTrial

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
+from freshsweep.model.record import Attempt, Finding, Memory, Profile, Report, TrialRecord, Worker
 from freshsweep.views.export import to_csv, to_json
 from tests.support.sample_sweeps import LEAK, hostile_sweep, training_sweep, trial
 
@@ -58,10 +58,12 @@ def test_csv_has_a_row_for_each_trial_and_every_digit():
 
 def test_new_columns_come_last_so_that_no_other_has_moved():
     [row] = rows([trial(0, 1.0, log="log.txt", code="1a2b3c", predicted_bytes=5)])
-    assert list(row.items())[-3:] == [
+    assert list(row.items())[list(row).index("log") :][:5] == [
         ("log", "log.txt"),
         ("code", "1a2b3c"),
         ("predicted_bytes", "5"),
+        ("retry_of", ""),
+        ("steps", "0"),
     ]
 
 
@@ -92,6 +94,6 @@ def test_hostile_text_is_harmless_on_a_terminal(export, tmp_path):
 
 def test_the_docs_name_every_field():
     docs = Path(__file__).parents[2] / "docs"
-    page = (docs / "report.md").read_text() + (docs / "memory.md").read_text()
-    models = (TrialRecord, Memory, Worker, Attempt, Profile, Finding)
+    page = "".join((docs / f"{name}.md").read_text() for name in ("report", "memory", "metrics"))
+    models = (TrialRecord, Memory, Worker, Attempt, Profile, Finding, Report)
     assert [name for m in models for name in m.model_fields if f"`{name}`" not in page] == []

@@ -1,13 +1,14 @@
 """What newly made objects keep alive, and through which references."""
 
+import functools
 import gc
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import CellType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -61,11 +62,11 @@ class Holding:
         return ", ".join(filter(None, parts)) or "Python objects"
 
 
-def _is_graph_node(obj: object) -> bool:
+def is_graph_node(obj: object) -> bool:
     return hasattr(type(obj), "next_functions")
 
 
-def _hidden_parts(obj: Any, may_unpack: bool) -> Iterator[tuple[str, Any]]:
+def hidden_parts(obj: Any, may_unpack: bool) -> Iterator[tuple[str, Any]]:
     """References that the garbage collector is not told of."""
     if is_a(obj, torch.Tensor):
         if obj.is_leaf or obj.retains_grad:
@@ -75,15 +76,35 @@ def _hidden_parts(obj: Any, may_unpack: bool) -> Iterator[tuple[str, Any]]:
     elif is_a(obj, np.ndarray):
         if obj.dtype == object:
             yield from ((".flat[...]", item) for item in obj.ravel()[:1000])
-    elif _is_graph_node(obj):
+    elif is_graph_node(obj):
         yield from ((".next_functions[...]", node) for node, _ in obj.next_functions)
         yield ".variable", getattr(obj, "variable", None)
-        for name in [name for name in dir(type(obj)) if name.startswith("_raw_saved_")]:
+        for name in _saved_by(cast(Hashable, type(obj))):
             with suppress(RuntimeError, AttributeError):  # Freed by a backward pass.
                 # Its `data` runs no unpack hook, which under checkpointing would recompute.
                 saved = getattr(obj, name.removeprefix("_raw") if may_unpack else name)
                 for one in saved if type(saved) is tuple else (saved,):
                     yield f".{name.removeprefix('_raw')}", one if may_unpack else one.data
+
+
+@functools.lru_cache(maxsize=1024)
+def _saved_by(node: Hashable) -> tuple[str, ...]:
+    return tuple(name for name in dir(node) if name.startswith("_raw_saved_"))
+
+
+def blocks_of(obj: Any) -> list[Block] | None:
+    """None for anything but a tensor, a storage or an array."""
+    if is_a(obj, torch.Tensor):
+        return [storage_block(storage) for storage in storages(obj)]
+    if is_a(obj, torch.UntypedStorage):
+        return [] if obj.device.type == "meta" else [storage_block(obj)]
+    return [array_block(obj)] if is_a(obj, np.ndarray) else None
+
+
+def plain_size(obj: object) -> int:
+    exact_size = type(obj) in (bytes, bytearray, str, list, dict, set, tuple)
+    native = type(obj).__module__ in ("_io", "array", "collections")
+    return sys.getsizeof(obj) if exact_size or native else type(obj).__basicsize__
 
 
 def step(parent: Any, child: object) -> str:
@@ -161,7 +182,7 @@ class Weigher:
                 largest = max(largest, (size, id(obj)), key=lambda pair: pair[0])
             if type(obj) not in SCALARS:
                 queue.extend(
-                    (part, obj, name) for name, part in _hidden_parts(obj, self._may_unpack)
+                    (part, obj, name) for name, part in hidden_parts(obj, self._may_unpack)
                 )
                 queue.extend((part, obj, None) for part in gc.get_referents(obj)[:most])
         holding.partial = bool(queue)
@@ -175,16 +196,8 @@ class Weigher:
         return holding
 
     def _count(self, obj: Any, holding: Holding, blocks: set[Block]) -> int:
-        if is_a(obj, torch.Tensor):
-            found = [storage_block(storage) for storage in storages(obj)]
-        elif is_a(obj, torch.UntypedStorage):
-            found = [] if obj.device.type == "meta" else [storage_block(obj)]
-        elif is_a(obj, np.ndarray):
-            found = [array_block(obj)]
-        else:
-            exact_size = type(obj) in (bytes, bytearray, str, list, dict, set, tuple)
-            native = type(obj).__module__ in ("_io", "array", "collections")
-            holding.plain += sys.getsizeof(obj) if exact_size or native else type(obj).__basicsize__
+        if (found := blocks_of(obj)) is None:
+            holding.plain += plain_size(obj)
             return 0
         found = [
             block
@@ -209,7 +222,7 @@ def _trace(
     while True:
         if is_a(obj, _NOTABLE):
             holding.through = "a traceback" if type(obj) is TracebackType else class_name(obj)
-        elif _is_graph_node(obj):
+        elif is_graph_node(obj):
             holding.through = "an autograd graph"
         if parent is None:
             break

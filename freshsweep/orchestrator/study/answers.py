@@ -9,9 +9,13 @@ import optuna
 from optuna.distributions import BaseDistribution
 
 from freshsweep.config.named_code import ORIGINS
+from freshsweep.orchestrator.decide.growth_advice import GrowthWatch
+from freshsweep.orchestrator.study.one_objective import OneObjective, judged_steps
+from freshsweep.orchestrator.study.series_log import SeriesLog
 from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.mirror import Mirror
+from freshsweep.storage.stored_series import REPORTS
 from freshsweep.trials.link import answer, dumps
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Call, Reply
@@ -26,14 +30,26 @@ class Responder:
         mirror: Mirror,
         check: Callable[[str, BaseDistribution], None],
         review: Callable[[str | None], str | None] = lambda reason: reason,
+        judge: OneObjective | None = None,
     ) -> None:
         """`review` follows each suggestion, and a trial's own reason to be skipped. It gives the
-        reason that stands."""
+        reason that stands. `judge` prunes where there are several objectives."""
         self._review = review
         self._trial = trial
         self._mirror = mirror
         self._check = check
-        self._inherited_step = mirror.trials[trial.number].last_step
+        self._judge = judge
+        self.series = SeriesLog(mirror, trial.number)
+        self.growth = GrowthWatch()
+        self.repeated = 0
+        """The reports that were dropped, because this attempt had reported their step."""
+        self._is_optunas = len(trial.study.directions) == 1
+        """Whether reports are intermediate values too."""
+        self._steps = optuna_compat.known_of(trial).intermediate_values
+        if not self._is_optunas:
+            self._steps = judged_steps(mirror.trials[trial.number], judge.index if judge else 0)
+        self._inherited = set(self._steps)
+        self._inherited_step = max(self._inherited, default=None)
         self._step = -1
         self._pruning: list[bytes] = []
         self._asked: Counter[int] = Counter()
@@ -77,14 +93,15 @@ class Responder:
                 suggested = optuna_compat.suggest(trial, name, distribution)
                 self._mirror.flush()  # A value that a trial has seen must survive the driver.
                 return suggested
-            case calls.ReportStep(value, step):
-                self._step = max(self._step, step)
-                if not optuna_compat.has_reported(trial, step):
-                    trial.report(value, step)
+            case calls.ReportStep():
+                self._take_report(request)
+            case calls.LogMetrics(metrics, step, reading):
+                if (steps := self.series.log(metrics, step)) and reading:
+                    self.growth.add(*next(iter(steps.items())), reading)
+            case calls.Rising():
+                self.growth.hear(request)
             case calls.ShouldPrune():
-                # Until it passes an earlier attempt's last step, the pruner would judge that one.
-                is_behind = self._inherited_step is not None and self._step <= self._inherited_step
-                return not is_behind and bool(trial.should_prune())
+                return self._should_prune()
             case calls.SetUserAttr(key, value):
                 trial.set_user_attr(*redact_within((key, value)))
             case calls.SkipTrial():
@@ -103,8 +120,31 @@ class Responder:
                 assert_never(request)
         return None
 
+    def _take_report(self, report: calls.ReportStep) -> None:
+        value, step = report.value, report.step
+        self._step = max(self._step, step)
+        if report.reading:
+            self.growth.add(REPORTS, step, report.reading)
+        if step in self._inherited:
+            self._inherited.remove(step)
+        elif step in self._steps:
+            self.repeated += 1
+        else:
+            if self._is_optunas:
+                self._trial.report(value, step)
+            self._steps[step] = value
+            self.series.report(step, value, report.reading, report.values)
+
+    def _should_prune(self) -> bool:
+        # Until it passes an earlier attempt's last step, the pruner would judge that one.
+        if self._inherited_step is not None and self._step <= self._inherited_step:
+            return False
+        if self._judge:
+            return self._judge.should_prune(self._trial.number, self._steps)
+        return bool(self._trial.should_prune())
+
 
 def _is_for_rank_0(request: calls.Request) -> bool:
     if isinstance(request, calls.UseStorage):
         return not request.method.startswith("get_")
-    return isinstance(request, calls.ReportStep | calls.SetUserAttr | calls.ShouldPrune)
+    return isinstance(request, calls.OneWay | calls.SetUserAttr | calls.ShouldPrune)

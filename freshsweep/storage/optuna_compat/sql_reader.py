@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy
+from optuna.storages import RDBStorage
 from optuna.storages._rdb import models
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
 
 from freshsweep.model.sweep import Direction
 from freshsweep.storage.optuna_compat import _CONSTRAINTS
@@ -15,12 +18,13 @@ from freshsweep.storage.optuna_compat import _CONSTRAINTS
 _TRIALS = models.TrialModel.__table__.c
 _VALUES = models.TrialValueModel.__table__.c
 _ATTRS = models.TrialSystemAttributeModel.__table__.c
+_STEPS = models.TrialIntermediateValueModel.__table__.c
 _KINDS = models.TrialValueModel.TrialValueType
 
 
 class SqlReader:
-    def __init__(self, engine: sqlalchemy.Engine, study_id: int) -> None:
-        self._engine = engine
+    def __init__(self, database: RDBStorage, study_id: int) -> None:
+        self._database, self._engine = database, database.engine
         self._in_study = _TRIALS.study_id == study_id
 
     def count(self) -> int:
@@ -35,6 +39,18 @@ class SqlReader:
         found = self._rows(ids.where(wanted, _TRIALS.trial_id >= earliest))
         found = found or self._rows(ids.where(wanted))  # Someone may have deleted rows.
         return int(found[0][0]) if found else None
+
+    def whole(self, trial_id: int) -> FrozenTrial:
+        """`get_trial`, which would make an object of SQLAlchemy's for each of very many steps."""
+        with Session(self._engine) as session:
+            model = models.TrialModel.find_or_raise_by_id(trial_id, session)
+            set_committed_value(model, "intermediate_values", [])
+            trial = self._database._build_frozen_trial_from_trial_model(model)
+        query = select(_STEPS.step, _STEPS.intermediate_value, _STEPS.intermediate_value_type)
+        rows = self._rows(query.where(_STEPS.trial_id == trial_id).order_by(_STEPS.step))
+        value_of = models.TrialIntermediateValueModel.stored_repr_to_intermediate_value
+        trial.intermediate_values = {step: value_of(value, kind) for step, value, kind in rows}
+        return trial
 
     def leading(self, direction: Direction, count: int) -> list[int]:
         """The ids of the complete trials with the best values; the earliest, in a tie."""

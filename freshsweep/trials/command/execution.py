@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -17,8 +18,11 @@ from freshsweep.config import render_command
 from freshsweep.system.processes import descendants, signal_all, signal_name
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.metric_reader import MetricReader
+from freshsweep.trials.command.program_gauge import ProgramGauge
 from freshsweep.trials.command.relay import Relay, connect
 from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
+from freshsweep.trials.forwarding import ForwardingTrial
+from freshsweep.trials.link import LINK
 from freshsweep.trials.oom import exhausted_in_output
 from freshsweep.trials.scores import Scores
 from freshsweep.wire.attempt_result import Failure, Result
@@ -40,22 +44,26 @@ RunScript = Callable[[Script, Channel], NoReturn]
 
 
 class CommandRun:
-    def __init__(self, command: Command, plan: Plan, task: Task, here: context.Context) -> None:
+    def __init__(
+        self, command: Command, plan: Plan, task: Task, trial: ForwardingTrial, folder: Path
+    ) -> None:
         self._command = command
         self._task = task
         self._objectives = len(plan.directions)
         self._argv = render_command(
             command.argv,
-            here.trial.params,
-            trial_dir=here.dir,
+            trial.params,
+            trial_dir=folder,
             seed=task.seed,
             trial=task.key[0],
             declared=command.parameters,
         )
-        self._scores = Scores(here.trial)
+        self._scores = Scores(trial)
         self._reader = MetricReader(command.patterns if task.rank == 0 else (), self._warn)
         self._warnings: list[Note] = []
-        self._relay = Relay(plan, task, self._scores)
+        self._relay = Relay(plan, task, self._scores, trial.gauge.began)
+        self._gauge = ProgramGauge(trial.gauge.began, LINK.call)
+        self._pid: int | None = None
         self._tail = b""
         self._stop_at: float | None = None
         self._script_pid: int | None = None
@@ -75,6 +83,7 @@ class CommandRun:
                 return Result("error", failure=failure, in_import=True)
             pid = program.pid
         os.close(inlet)
+        self._pid = pid
         status = self._follow(pid, output, say)
         _name_survivors()
         return self._result(status)
@@ -101,7 +110,8 @@ class CommandRun:
             if not watched.poll(50 if is_open else 5):
                 self._take(self._reader.settle())
             reaped, status = os.waitpid(pid, os.WNOHANG)
-            self._script_pid = None if reaped else self._script_pid
+            if reaped:
+                self._pid = self._script_pid = None
             is_open = is_open and self._read(output)
             printed = self._scores.last
             self._relay.serve()
@@ -140,7 +150,10 @@ class CommandRun:
 
     def _take(self, reports: list[tuple[float, ...]]) -> None:
         for values in reports:
-            if self._scores.add(values, None) and self._stop_at is None:
+            if (
+                self._scores.add(values, None, self._gauge.read(self._pid))
+                and self._stop_at is None
+            ):
                 self._stop_at = time.monotonic()
                 if self._script_pid is not None:
                     self._stop_at += _GRACE_S

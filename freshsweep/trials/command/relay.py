@@ -19,10 +19,10 @@ from freshsweep.wire.plan import Plan
 class Relay:
     """The worker's end."""
 
-    def __init__(self, plan: Plan, task: Task, scores: Scores) -> None:
+    def __init__(self, plan: Plan, task: Task, scores: Scores, began: float) -> None:
         self._listener, self.address = listen()
         self.script_result: Result | None = None
-        self._greeting = (plan, task)
+        self._greeting = (plan, task, began)
         self._scores = scores
         self._clients: list[Channel] = []
         self._listener.setblocking(False)
@@ -48,7 +48,9 @@ class Relay:
     def _answer(self, client: Channel, call: Call) -> None:
         request = pickle.loads(call.payload)
         if isinstance(request, Score):
-            payload = answer(lambda: self._scores.add(request.values, request.step))
+            payload = answer(
+                lambda: self._scores.add(request.values, request.step, request.reading)
+            )
         else:
             payload = answer(lambda: LINK.call(request))
         if call.wants_reply:
@@ -61,12 +63,20 @@ class Relay:
 def connect(address: str) -> tuple[Channel, Context]:
     """The command's end."""
     channel = Channel.connect(address)
-    plan, task = channel.receive()
+    plan, task, began = channel.receive()
     LINK.open(channel, task)
+    trial = ForwardingTrial(ForwardingStudy(plan), task, began)
 
     def score(values: tuple[float, ...], step: int | None) -> bool:
-        return os.environ.get("RANK", "0") == "0" and bool(LINK.call(Score(values, step)))
+        return _is_rank_0() and bool(LINK.call(Score(values, step, trial.gauge.read())))
 
-    trial = ForwardingTrial(ForwardingStudy(plan), task)
+    def log(metrics: dict[str, float], step: int | None) -> None:
+        if _is_rank_0():
+            trial.send_metrics(metrics, step)
+
     folder = TrialFiles(plan.dir, task.key[0]).folder
-    return channel, Context(trial, folder, task.key[1], score)
+    return channel, Context(trial, folder, task.key[1], score, log)
+
+
+def _is_rank_0() -> bool:
+    return os.environ.get("RANK", "0") == "0"

@@ -11,6 +11,7 @@ from freshsweep.system.trial_files import TrialFiles
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import Printer
+from freshsweep.views.terminal.step_lines import print_metrics, print_reports
 from freshsweep.views.text import (
     UNKNOWN,
     counted,
@@ -32,6 +33,8 @@ def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
     _print_result(out, sweep, record)
     _print_mapping(out, "Parameters", record.params)
     _print_mapping(out, "User attributes", record.user_attrs)
+    print_reports(out, record, sweep.metric_names)
+    print_metrics(out, record)
     if record.history:
         out.heading("Attempts")
         rows = [_attempt_row(index, attempt) for index, attempt in enumerate(record.history, 1)]
@@ -42,7 +45,7 @@ def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
     for finding in record.findings:
         print_finding(out, finding)
     if record.error:
-        out.heading("Reason" if record.outcome == "skipped" else "Error")
+        out.heading("Reason" if record.outcome in ("skipped", "stopped") else "Error")
         out.line(redact(record.error).rstrip(), indent=2)
     if record.log and sweep.dir:
         _print_log(out, TrialFiles(sweep.dir, record.number))
@@ -56,11 +59,15 @@ def _print_result(out: Printer, sweep: SweepFacts, record: TrialRecord) -> None:
         label += ", but violates a constraint"
     out.line(f"Trial {record.number} of {one_line(sweep.name)}: {label}", "bold")
     rows = []
-    if record.values:
+    if record.values and len(names := sweep.metric_names or []) == len(record.values):
+        rows += [[one_line(n), str(value)] for n, value in zip(names, record.values, strict=True)]
+    elif record.values:
         name = "value" if len(record.values) == 1 else "values"
         rows.append([name, ", ".join(map(str, record.values))])
     rows.append(["seed", UNKNOWN if record.seed is None else str(record.seed)])
     rows.append(["time", format_duration(record.duration_s)])
+    if record.retry_of is not None:
+        rows.append(["retry of", f"trial {record.retry_of}"])
     if record.code:
         rows.append(["code", one_line(record.code)])
     out.table(rows)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import multiprocessing
+import pkgutil
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.context import _default_context
 
@@ -19,6 +21,7 @@ from freshsweep.trials.forwarding import ForwardingStudy
 from freshsweep.trials.function import importing, inherited
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.trials.shipping import parcel
+from freshsweep.trials.step_gauge import INQUIRY
 from freshsweep.wire.plan import Command, Inherited, Plan, Shipped
 
 # An audit that takes longer than a new process would is not worth finishing.
@@ -45,6 +48,8 @@ class Program:
     @classmethod
     def load(cls, plan: Plan) -> Program:
         study = ForwardingStudy(plan)
+        with suppress(Exception):  # A trial whose memory rises then has nothing to import.
+            pkgutil.resolve_name(INQUIRY)
         seed_generators(plan.seed)
         if not isinstance(plan.objective, Command):
             # Python 3.14's own default, a fork server, would import torch again in every trial.

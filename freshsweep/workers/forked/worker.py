@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import torch
@@ -145,19 +146,19 @@ class WorkerProcess:
         self._program, self._import_s = program, loaded.seconds
         self._channel.send(loaded)
 
-    def _enter(self, study: ForwardingStudy, task: Task) -> context.Context:
+    def _enter(self, study: ForwardingStudy, task: Task) -> tuple[ForwardingTrial, Path]:
         trial = ForwardingTrial(study, task)
         number, attempt = task.key
         folder = TrialFiles(self._plan.dir, number).folder
-        here = context.Context(trial, folder, attempt, Scores(trial).add)
+        here = context.Context(trial, folder, attempt, Scores(trial).add, trial.send_metrics)
         LINK.open(self._channel, task)
         context.enter(here)
         os.environ.update(here.variables)
         self._channel.send(Begun(procfs.resident_bytes(self._pid)))
-        return here
+        return trial, folder
 
     def _run_function(self, program: Program, task: Task) -> tuple[Result, Meter]:
-        trial = self._enter(program.study, task).trial
+        trial, _ = self._enter(program.study, task)
 
         def call() -> Result:
             value = program.call(trial)
@@ -170,6 +171,7 @@ class WorkerProcess:
             return dataclasses.replace(result, wandb_run=wandb_runs.left_open()), meter
         finally:
             LINK.close()
+            trial.gauge.close()
             context.enter(None)
 
     def _run_command(self, command: Command, task: Task) -> Result:
@@ -189,9 +191,11 @@ class WorkerProcess:
                 channel.send(_with_retained(result, meter))
             os._exit(0)
 
-        here = self._enter(ForwardingStudy(self._plan), task)
+        trial, folder = self._enter(ForwardingStudy(self._plan), task)
         started = time.monotonic()
-        result = CommandRun(command, self._plan, task, here).run(run_script, self._channel.send)
+        result = CommandRun(command, self._plan, task, trial, folder).run(
+            run_script, self._channel.send
+        )
         return result.measuring(duration_s=time.monotonic() - started)
 
     def _measure(self, call: Callable[[], Result], seed: int) -> tuple[Result, Meter]:

@@ -1,0 +1,110 @@
+"""The time and the memory at a report, and a look for the cause when that memory keeps rising."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from freshsweep.model.record import MemoryKind
+from freshsweep.system import machine, procfs
+from freshsweep.wire.calls import BYTES_A_REPORT, Reading, Rising, Suspect
+
+INQUIRY = "freshsweep.audit.heap.live_variables:Inquiry"
+"""By name, since it needs torch, which a command may not have loaded."""
+_NOTABLE: dict[MemoryKind, int] = {"gpu": 1 << 20, "host": 6 << 20}
+_FREE_LOOKS_S, _LOOKING_SHARE = 0.25, 0.02
+_AFFORDABLE_S = 30e-6
+_EXACT_READINGS = 100
+
+
+class _Level:
+    """The highs of one kind of memory. Each must add half of what those before it have."""
+
+    def __init__(self, memory: MemoryKind, size: int) -> None:
+        self.first = size
+        self.warm: int | None = None
+        """The first high, which may be no more than warm-up."""
+        self.next = size + _NOTABLE[memory]
+        self.inquiry: Any = None
+        self.suspect: Suspect | None = None
+
+
+class StepGauge:
+    """One attempt's, in the process that reports. It never waits for the GPU."""
+
+    def __init__(self, began: float, tell: Callable[[Rising], object]) -> None:
+        self.began, self._tell = began, tell
+        self._levels: dict[MemoryKind, _Level] = {}
+        self._count = 0
+        self._sizes: tuple[int | None, int | None] = (None, None)
+        self._least_cost_s, self._good_until, self._looked_s = math.inf, 0.0, 0.0
+        self._devices: range | None = None
+        self._resident = procfs.OwnResident()
+
+    def close(self) -> None:
+        self._good_until = math.inf  # A thread that the trial has left opens nothing.
+        self._resident.close()
+
+    def read(self) -> Reading:
+        now = time.monotonic()
+        self._count += 1
+        if now >= self._good_until:
+            host, gpu = self._sizes = self._resident.read(), self._allocated()
+            self._least_cost_s = cost = min(self._least_cost_s, time.monotonic() - now)
+            if cost > _AFFORDABLE_S and self._count > _EXACT_READINGS:
+                # As with many cards, or in a sandbox: reports in a rush share a reading.
+                self._good_until = now + cost * cost / _AFFORDABLE_S * 2
+            if host is not None:
+                self._watch("host", host - BYTES_A_REPORT * self._count)
+            if gpu is not None:
+                self._watch("gpu", gpu)
+        return (now - self.began, *self._sizes)
+
+    def _allocated(self) -> int | None:
+        """From the allocator's counters. `torch.cuda.memory_allocated` would sort all of them."""
+        torch: Any = sys.modules.get("torch")
+        try:
+            if self._devices is None:
+                if torch is None or not torch.cuda.is_initialized():
+                    return None
+                self._devices = range(torch.cuda.device_count())
+            total = 0
+            for index in self._devices:
+                if len(self._devices) == 1 or torch._C._cuda_hasPrimaryContext(index):
+                    total += torch._C._cuda_memoryStats(index)["allocated_bytes"]["all"]["current"]
+            return total
+        except Exception:  # A pluggable allocator has none, as the trial's meter says.
+            return None
+
+    def _watch(self, memory: MemoryKind, size: int) -> None:
+        if (level := self._levels.get(memory)) is None:
+            self._levels[memory] = _Level(memory, size)
+        elif size >= level.next:
+            is_first, level.warm = level.warm is None, level.warm or size
+            level.next = size + max(_NOTABLE[memory], (size - level.warm) // 2)
+            if not is_first:
+                self._tell(self._rising(memory, level, size))
+
+    def _rising(self, memory: MemoryKind, level: _Level, size: int) -> Rising:
+        began, room = time.thread_time(), None
+        may_look = self._looked_s < _FREE_LOOKS_S + _LOOKING_SHARE * (time.monotonic() - self.began)
+        with suppress(Exception):  # The finding then says less. It must not cost the trial.
+            room = self._room(memory, size)
+            if may_look and "torch" in sys.modules:
+                if level.inquiry is None:
+                    level.inquiry = pkgutil.resolve_name(INQUIRY)(memory, level.first, level.warm)
+                level.suspect = level.inquiry.look(size)
+        self._looked_s += time.thread_time() - began
+        return Rising(memory, room, level.suspect)
+
+    def _room(self, memory: MemoryKind, size: int) -> int:
+        if memory == "host":
+            return size + machine.free_memory()
+        cuda = sys.modules["torch"].cuda
+        used = [index for index in self._devices or () if cuda.memory_allocated(index)]
+        return sum(int(cuda.get_device_properties(index).total_memory) for index in used)
