@@ -8,7 +8,7 @@ from typing import get_args
 
 from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
-from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, TrialSource
+from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, SweepFacts, TrialSource
 from freshsweep.views.text import counted
 
 FAILURES = ("oom", "error", "invalid", "crashed", "timeout", "failed")
@@ -57,6 +57,12 @@ def progress_in_words(sweep: AnySweep) -> str:
     return f"{counted(finished, 'trial')} finished"
 
 
+def objective_name(sweep: SweepFacts, index: int) -> str:
+    if sweep.metric_names and index < len(sweep.metric_names):
+        return sweep.metric_names[index]
+    return "value" if len(sweep.directions) == 1 else f"value {index}"
+
+
 def why_no_best(records: Iterable[Brief]) -> str:
     if any(record.state == "COMPLETE" and not record.feasible for record in records):
         return "every complete trial violates a constraint"
@@ -89,6 +95,15 @@ def best_trials(records: Iterable[AnyBrief], directions: Sequence[Direction]) ->
         if not any(rival != loss and all(map(float.__le__, rival, loss)) for rival, _ in rivals):
             front.append((loss, record))
     return [record for _, record in front]
+
+
+def leader(
+    records: Iterable[AnyBrief], directions: Sequence[Direction], objective: int
+) -> AnyBrief | None:
+    """The one of `best_trials` that is best in this objective."""
+    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
+    best = min(scored, key=lambda p: (p[0][objective], p[0], p[1].number), default=None)
+    return best[1] if best else None
 
 
 def pick(trials: TrialSource, directions: Sequence[Direction], name: str) -> TrialRecord:

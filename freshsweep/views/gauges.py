@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from freshsweep.model.record import Memory, Profile, TrialRecord
 from freshsweep.model.sweep import AnyBrief
+from freshsweep.prediction.observations import Figure
 from freshsweep.views.text import UNKNOWN, format_size, one_line
 
 Sized = list[tuple[TrialRecord, int]]
@@ -22,6 +23,14 @@ def _host_added(memory: Memory) -> int | None:
     return max(memory.host_peak_bytes - memory.host_start_bytes, 0)
 
 
+def _gpu_needed(memory: Memory) -> int | None:
+    if memory.gpu_peak_reserved_bytes:
+        return Figure.GPU_HELD.of(memory)
+    return memory.gpu_peak_process_bytes or memory.gpu_peak_allocated_bytes or None
+
+
+GPU_NEEDED = Gauge("GPU memory needed", _gpu_needed)
+"""What must fit on a card: the tensors, torch's cache and CUDA's context."""
 GPU_ALLOCATED = Gauge("GPU peak allocated", lambda memory: memory.gpu_peak_allocated_bytes)
 GPU_RESERVED = Gauge("GPU peak reserved", lambda memory: memory.gpu_peak_reserved_bytes)
 GPU_PROCESS = Gauge("GPU peak in nvidia-smi", lambda memory: memory.gpu_peak_process_bytes)
@@ -53,6 +62,20 @@ def one_peak(memory: Memory) -> str:
         if size := gauge.read(memory):
             return f"{gauge.label} {format_size(size)}"
     return ""
+
+
+def needed(memories: Iterable[Memory]) -> Gauge:
+    """The size by which trials are compared."""
+    return GPU_NEEDED if any(map(_gpu_needed, memories)) else HOST_PEAK
+
+
+def need_in_words(memory: Memory) -> str:
+    """Empty if no peak is known."""
+    if size := _gpu_needed(memory):
+        about = "" if size == memory.gpu_peak_process_bytes else "about "
+        return f"needs {about}{format_size(size)} of GPU memory"
+    size = memory.host_peak_bytes
+    return f"needs {format_size(size)} of host memory" if size else ""
 
 
 def profile_rows(profiles: Sequence[Profile | None]) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Headless Chromium, driven through its DevTools pipe."""
 
+import base64
 import json
 import os
 import shutil
@@ -21,7 +22,7 @@ DRAWN = """new Promise(function poll(resolve) {
     const waiting = [...document.querySelectorAll(".chart:not([data-state=drawn])")];
     const inView = waiting.some(node => {
         const box = node.getBoundingClientRect();
-        return box.bottom > 0 && box.top < innerHeight;
+        return box.bottom > 0 && box.top < innerHeight && box.width > 0;
     });
     inView ? setTimeout(poll, 20, resolve) : resolve();
 })"""
@@ -63,24 +64,36 @@ class Browser:
             self._process.kill()
             self._process.wait()
 
-    def open(self, path, width=1280, height=900):
+    def open(self, path, width=1280, height=900, *, touch=False, dark=False, fragment=""):
         """Load a report, and wait until the charts in view are drawn."""
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": touch}
+        self._load("about:blank")  # Or an address that differs only after # would load nothing.
         self.call("Emulation.setDeviceMetricsOverride", **size)
-        self.problems, self.requests, self._loaded = [], [], False
-        self.call("Page.navigate", url=path.as_uri())
-        while not self._loaded or self.evaluate("location.href") != path.as_uri():
-            self._receive()
+        self.call("Emulation.setTouchEmulationEnabled", enabled=touch)
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self.call("Emulation.setEmulatedMedia", features=[scheme])
+        self.problems, self.requests = [], []
+        self._load(path.as_uri() + fragment)
         self.evaluate(DRAWN)
+
+    def _load(self, url):
+        self._loaded = False
+        self.call("Page.navigate", url=url)
+        while not self._loaded or self.evaluate("location.href") != url:
+            self._receive()
 
     def scroll_to(self, selector):
         self.evaluate(f"document.querySelector({json.dumps(selector)}).scrollIntoView()")
         self.evaluate(DRAWN)
 
     def wait_for(self, selector):
-        found = f"document.querySelector({json.dumps(selector)})"
-        poll = f"function poll(resolve) {{ {found} ? resolve() : setTimeout(poll, 20, resolve) }}"
-        self.evaluate(f"new Promise({poll})")
+        self.wait_until(f"document.querySelector({json.dumps(selector)})")
+
+    def wait_until(self, condition):
+        again = "setTimeout(poll, 20, resolve)"
+        self.evaluate(
+            f"new Promise(function poll(resolve) {{ ({condition}) ? resolve() : {again} }})"
+        )
 
     def evaluate(self, script):
         reply = self.call(
@@ -94,6 +107,42 @@ class Browser:
 
     def click(self, selector):
         self.evaluate(f"document.querySelector({json.dumps(selector)}).click()")
+
+    def box(self, selector):
+        node = f"document.querySelector({json.dumps(selector)})"
+        return self.evaluate(f"{node}.getBoundingClientRect().toJSON()")
+
+    def middle(self, selector):
+        box = self.box(selector)
+        return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+    def hover(self, selector):
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", **self.middle(selector))
+
+    def press(self, selector):
+        """With real mouse events, which reach only what is in view and on top."""
+        self.hover(selector)
+        place = self.middle(selector) | {"button": "left", "clickCount": 1}
+        for event in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=event, **place)
+
+    def touch(self, selector, up=0):
+        """A tap, or a swipe of so many pixels."""
+        start = self.middle(selector)
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[start])
+        for moved in range(20, up + 1, 20):
+            point = {"x": start["x"] - moved / 4, "y": start["y"] - moved}
+            self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def type(self, selector, text):
+        """In place of what the field holds."""
+        self.evaluate(f"document.querySelector({json.dumps(selector)}).select()")
+        self.call("Input.insertText", text=text)
+
+    def screenshot(self, path):
+        self.evaluate(DRAWN)
+        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def call(self, method, **params):
         self._calls += 1

@@ -1,10 +1,11 @@
 """Records and sweeps for the tests of the views."""
 
+import dataclasses
 import math
 import random
 from pathlib import Path
 
-from freshsweep.model.record import Attempt, Finding, Memory, Profile, TrialRecord, Worker
+from freshsweep.model.record import Attempt, Finding, Memory, Profile, Report, TrialRecord, Worker
 from freshsweep.model.sweep import Sweep
 from freshsweep.system.trial_files import TrialFiles
 
@@ -28,7 +29,14 @@ ADVICE = Finding(
     where="precision",
     detail="The config says bf16, but the model computed in float32. Run it under autocast.",
 )
-STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "oom": "PRUNED", None: "RUNNING"}
+GROWTH = Finding(
+    kind="growth",
+    where="GPU memory",
+    bytes=96 * MIB,
+    detail="GPU memory rises by 96 MiB a step. Keep loss.item() in the list, not the loss.",
+)
+STATES = {"complete": "COMPLETE", None: "RUNNING"}
+STATES |= dict.fromkeys(["pruned", "oom", "skipped", "stopped"], "PRUNED")
 
 
 def trial(number=0, value=None, outcome="complete", **fields):
@@ -91,6 +99,8 @@ def hostile_sweep(folder, text=HOSTILE):
             memory=gpu_memory((1 + number % 2) * GIB),
             profile=Profile(compute_dtype=text, parameters={text: 1}),
             findings=[Finding(kind="memory", where=text, detail=text)],
+            reports=[Report(step=step, value=number + step) for step in range(2)],
+            metrics={text: [(0, 1.0), (1, 2.0)]},
             history=[Attempt(started=EPOCH, ended=EPOCH + 1, end=outcome, worker=worker)],
         )
         for number, outcome in enumerate(outcomes)
@@ -158,3 +168,33 @@ def training_sweep(count, *, gpu=True, objectives=1):
             workers[slot], uses[slot] = max(workers) + 1, 0
     directions = ["maximize", "minimize", "minimize"][:objectives]
     return sweep(records, directions=directions, target=count)
+
+
+def with_curves(whole, steps, folder=None):
+    """Every trial has reported and logged as far as it got. Given a folder, it has a log too."""
+    rng, records = random.Random(steps), []
+    for record in whole.records:
+        count = steps if record.outcome == "complete" else max(steps // 4, 1)
+        final = record.values[0] if record.values else rng.uniform(0.6, 0.9)
+        scores = [final - 0.5 * math.exp(-6 * i / steps) - rng.random() / 100 for i in range(count)]
+        grows = record.number % 17 == 5
+        peak = record.memory.gpu_peak_allocated_bytes
+        reports = [
+            Report(
+                step=step,
+                value=score,
+                time_s=record.duration_s * (step + 1) / count,
+                host_bytes=record.memory.host_peak_bytes - rng.randrange(MIB),
+                gpu_bytes=peak and (peak * (step + 1) // count if grows else peak // 2),
+            )
+            for step, score in enumerate(scores)
+        ]
+        losses = [(step, 2 * (1.01 - score)) for step, score in enumerate(scores)]
+        changes = {"reports": reports, "steps": count, "metrics": {"train_loss": losses}}
+        changes["findings"] = record.findings + [GROWTH] * grows
+        if folder:
+            lines = (f"epoch {step}: loss {loss:.6f}\n" for step, loss in losses)
+            write_log(folder, record.number, "".join(lines) + (record.error or ""))
+            changes["log"] = TrialFiles.log_name(record.number)
+        records.append(record.model_copy(update=changes))
+    return dataclasses.replace(whole, records=records, dir=folder or whole.dir)

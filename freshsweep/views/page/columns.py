@@ -1,16 +1,20 @@
 """A parameter's values over some trials, for charts and for sentences."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.prediction.features import Floats, Mask, is_number
-from freshsweep.views.text import format_value, shorten
+from freshsweep.views.text import format_value
 
 MOST_CATEGORIES = 32
+_CUT = "\N{HORIZONTAL ELLIPSIS}"
+_LONGEST_WORD = 8
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,47 @@ class Column:
     def positive(self) -> bool:
         return self.categories is None and bool((self.values[self.active] > 0).all())
 
+    @cached_property
+    def _labels(self) -> list[str]:
+        return distinct_labels(self.categories or [], 60)
+
     def spell(self, value: float) -> str:
-        if self.categories is not None:
-            return shorten(self.categories[int(value)], 60)
-        return spell_number(value)
+        return spell_number(value) if self.categories is None else self._labels[int(value)]
+
+
+def distinct_labels(texts: Sequence[str], limit: int) -> list[str]:
+    """Different texts, shortened in such a way that they still differ."""
+    labels = [_without_middle(text, limit) for text in texts]
+    alike: dict[str, list[int]] = {}
+    for index, label in enumerate(labels):
+        alike.setdefault(label, []).append(index)
+    for indexes in (indexes for indexes in alike.values() if len(indexes) > 1):
+        start = _where_they_part([texts[index] for index in indexes])
+        for index in indexes:
+            rest = _CUT * bool(start) + texts[index][start:]
+            labels[index] = rest if len(rest) <= limit else rest[: limit - 1] + _CUT
+    seen: Counter[str] = Counter()
+    for index, label in enumerate(labels):
+        seen[label] += 1
+        if seen[label] > 1:
+            labels[index] = f"{label} ({seen[label]})"
+    return labels
+
+
+def _where_they_part(texts: Sequence[str]) -> int:
+    """The start of the word in which they first differ."""
+    first, last = min(texts), max(texts)
+    unlike = (i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    start = end = next(unlike, len(first))
+    while start > max(end - _LONGEST_WORD, 0) and first[start - 1].isalnum():
+        start -= 1
+    return start
+
+
+def _without_middle(text: str, limit: int) -> str:
+    """Names of models and paths mostly differ near their ends."""
+    head = limit // 3
+    return text if len(text) <= limit else text[:head] + _CUT + text[head + 1 - limit :]
 
 
 def spell_number(value: float) -> str:

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Direction, Sweep
+from freshsweep.prediction.observations import CONTEXT_BYTES
 from freshsweep.views import digest, gauges
 from freshsweep.views.gauges import Gauge, Sized, measured
 from freshsweep.views.page import plots
-from freshsweep.views.page.answer import objective_name
-from freshsweep.views.page.plots import ByteScale, Chart, Section, Table
+from freshsweep.views.page.plots import ByteScale, Chart, Section, Table, value
 from freshsweep.views.text import counted, format_size, format_value
 
 NOT_MEASURED = "No trial has a measurement of its memory."
 NOTABLE_BYTES = 1024**2
-FAR_SPREADS = 20
 
 
 def best_known(records: Sequence[TrialRecord], on_gpu: Sequence[Gauge], host: Gauge) -> Gauge:
@@ -73,10 +72,7 @@ def _retained_in_words(kept: Sized) -> str:
 def _trial_chart(id: str, gauge: Gauge, sized: Sized) -> Chart:
     scale = ByteScale.fitting(size for _, size in sized)
     points = [(record, record.number, scale(size)) for record, size in sized]
-    x: plots.Plotly = {"title": {"text": "trial"}, "zeroline": False, "tickformat": "d"}
-    first, last = sized[0][0].number, sized[-1][0].number
-    if last - first < 10:
-        x |= {"dtick": 1, "range": [first - 0.5, last + 0.5]}
+    x = plots.trial_axis(sized[0][0].number, sized[-1][0].number)
     y = scale.axis() | {"autorangeoptions": {"include": max(p[2] for p in points) * 1.08 or 1}}
     return Chart(id, gauge.label, plots.by_outcome(points), x, y, height=250)
 
@@ -86,9 +82,9 @@ def memory_front(sized: Sized, objective: int, direction: Direction) -> Sized:
     sign = 1 if direction == "minimize" else -1
     front: Sized = []
     best = math.inf
-    for record, size in sorted(sized, key=lambda p: (p[1], sign * _value(p[0], objective))):
-        if not front or sign * _value(record, objective) < best:
-            best = sign * _value(record, objective)
+    for record, size in sorted(sized, key=lambda p: (p[1], sign * value(p[0], objective))):
+        if not front or sign * value(record, objective) < best:
+            best = sign * value(record, objective)
             front.append((record, size))
     return front
 
@@ -96,8 +92,7 @@ def memory_front(sized: Sized, objective: int, direction: Direction) -> Sized:
 def against_value(sweep: Sweep) -> Section:
     title = "Value against peak memory"
     eligible = [r for r in sweep.records if digest.losses(r, sweep.directions)]
-    # What must fit on a card is the whole process, so the largest figure comes first here.
-    gauge = best_known(eligible, gauges.GPU_PEAKS[::-1], gauges.HOST_PEAK)
+    gauge = gauges.needed(record.memory for record in eligible)
     sized = measured(eligible, gauge)
     if not sized:
         return Section("value", title, ["No feasible, complete trial has a measured peak."])
@@ -105,78 +100,64 @@ def against_value(sweep: Sweep) -> Section:
     blocks: list[Chart | Table] = []
     left_out = False
     for index, direction in enumerate(sweep.directions):
-        name = objective_name(sweep, index)
+        name = digest.objective_name(sweep, index)
         front = memory_front(sized, index, direction)
-        scope = f" in {name}" if len(sweep.directions) > 1 else ""
-        sentences.append(_front_in_words(scope, index, front))
-        drawn = _drawable(sized, index, direction)
+        sentences.append(_front_in_words(sweep, index, gauge, front))
+        drawn = measured(plots.drawable([record for record, _ in sized], index, direction), gauge)
         left_out |= len(drawn) < len(sized)
         if drawn:
             blocks.append(_value_chart(f"{name} ({direction})", index, gauge, drawn, front))
         rows = [
-            [str(record.number), format_size(size), format_value(_value(record, index))]
+            [str(record.number), format_size(size), format_value(value(record, index))]
             for record, size in reversed(front)
         ]
-        blocks.append(Table(["trial", gauge.label, name], rows, "The best trial for each size"))
+        blocks.append(Table(["trial", gauge.label, name], rows, "What each size can reach"))
     footnote = "Only complete, feasible trials with a measured peak count."
-    if left_out:
-        footnote += " Values that are infinite, or far worse than the rest, are not drawn."
-    return Section("value", title, sentences, blocks, footnote)
+    if gauge is gauges.GPU_NEEDED:
+        footnote += " The memory needed is the peak that nvidia-smi shows."
+        if any(size != record.memory.gpu_peak_process_bytes for record, size in sized):
+            context = format_size(CONTEXT_BYTES)
+            footnote += f" Where it missed that, it is torch's reserve plus {context} for CUDA."
+    return Section("value", title, sentences, blocks, footnote + f" {plots.LEFT_OUT}" * left_out)
 
 
-def _value(record: TrialRecord, objective: int) -> float:
-    return (record.values or [])[objective]
+def _front_in_words(sweep: Sweep, objective: int, gauge: Gauge, front: Sized) -> str:
+    def reached(record: TrialRecord, size: int) -> str:
+        return f"reached {format_value(value(record, objective))} in {format_size(size)}"
 
-
-def _drawable(sized: Sized, objective: int, direction: Direction) -> Sized:
-    """Without the trials that diverged: one loss of 1e30 would flatten all the others."""
-    sign = 1 if direction == "minimize" else -1
-    finite = [pair for pair in sized if math.isfinite(_value(pair[0], objective))]
-    losses = sorted(sign * _value(record, objective) for record, _ in finite)
-    if len(losses) < 4:
-        return finite
-    usual = losses[3 * (len(losses) - 1) // 4]
-    limit = usual + FAR_SPREADS * max(usual - losses[0], abs(usual))
-    return [pair for pair in finite if not usual or sign * _value(pair[0], objective) <= limit]
-
-
-def _front_in_words(scope: str, objective: int, front: Sized) -> str:
-    best, size = front[-1]
-    words = (
-        f"The best trial{scope}, number {best.number}, "
-        f"reached {format_value(_value(best, objective))} in {format_size(size)}."
-    )
+    best = digest.leader(sweep.records, sweep.directions, objective) or front[-1][0]
+    scope = f" in {digest.objective_name(sweep, objective)}" if len(sweep.directions) > 1 else ""
+    words = f"The best trial{scope}, number {best.number}, "
+    if (size := gauge.read(best.memory)) is None:
+        other, size = front[-1]
+        words += f"has no measured peak. Trial {other.number} {reached(other, size)}."
+    else:
+        words += f"{reached(best, size)}."
+    equal, equal_size = front[-1]
+    if equal_size < size * 0.95:
+        words += f" Trial {equal.number} reached the same in {format_size(equal_size)}."
+        size = equal_size
     if halves := [pair for pair in front[:-1] if pair[1] <= size / 2]:
         opening, (other, other_size) = "In half of that or less", halves[-1]
     elif front[0][1] < size * 0.95:
         opening, (other, other_size) = "With the least memory", front[0]
     else:
         return f"{words} No other trial needed much less."
-    return (
-        f"{words} {opening}, trial {other.number} reached "
-        f"{format_value(_value(other, objective))} in {format_size(other_size)}."
-    )
+    return f"{words} {opening}, trial {other.number} {reached(other, other_size)}."
 
 
 def _value_chart(name: str, objective: int, gauge: Gauge, sized: Sized, front: Sized) -> Chart:
     scale = ByteScale.fitting(size for _, size in sized)
 
     def points(pairs: Sized) -> list[plots.Point]:
-        return [(record, scale(size), _value(record, objective)) for record, size in pairs]
+        return [(record, scale(size), value(record, objective)) for record, size in pairs]
 
     drawn = {record.number for record, _ in sized}
-    steps = plots.scatter(
-        "Pareto front",
-        points([pair for pair in front if pair[0].number in drawn]),
-        mode="lines+markers",
-        line={"shape": "hv", "color": plots.INK, "width": 1.5},
-        marker={"size": 10, "color": "#ffc933", "line": {"color": plots.INK, "width": 1.5}},
-    )
+    steps = points([pair for pair in front if pair[0].number in drawn])
     return Chart(
         f"value-{objective}",
         name,
-        [*plots.by_outcome(points(sized)), steps],
+        [*plots.by_outcome(points(sized)), plots.staircase("unbeaten at its size", steps)],
         scale.axis(gauge.label) | {"rangemode": "normal"},
-        {"zeroline": False, "exponentformat": "e"},
-        height=340,
+        plots.value_axis([value(record, objective) for record, _ in sized]),
     )

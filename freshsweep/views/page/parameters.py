@@ -12,7 +12,7 @@ from freshsweep.prediction.predictor import Predictor
 from freshsweep.views import gauges
 from freshsweep.views.gauges import Gauge, Sized, measured
 from freshsweep.views.page import plots
-from freshsweep.views.page.columns import Column, columns
+from freshsweep.views.page.columns import Column, columns, distinct_labels
 from freshsweep.views.page.memory_use import best_known
 from freshsweep.views.page.oom_rule import oom_rule
 from freshsweep.views.page.plots import ByteScale, Chart, Plotly, Section
@@ -142,7 +142,10 @@ def _axis(column: Column) -> Plotly:
     levels = np.unique(column.values[column.active])
     if column.categories is not None or len(levels) <= MOST_LEVELS:
         axis["tickvals"] = levels.tolist()
-        axis["ticktext"] = [plots.label(column.spell(level), 20) for level in levels]
+        texts = [column.spell(level) for level in levels]
+        if column.categories is not None:
+            texts = distinct_labels([column.categories[int(level)] for level in levels], 20)
+        axis["ticktext"] = list(map(plots.label, texts))
     if column.categories is not None:
         axis["range"] = [-0.5, len(column.categories) - 0.5]
     elif column.positive and levels[-1] >= 10 * levels[0]:
@@ -169,7 +172,7 @@ def _peak_chart(id: str, column: Column, tried: Sequence[TrialRecord], gauge: Ga
         "x1": 1,
         "y0": top * 1.07,
         "y1": top * 1.21,
-        "fillcolor": "#fdeceb",
+        "fillcolor": "var(--alarm-wash)",
         "line": {"width": 0},
         "layer": "below",
     }

@@ -3,36 +3,43 @@
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from freshsweep.model.record import TrialRecord
-from freshsweep.views import digest, gauges
-from freshsweep.views.text import format_value, format_values, shorten
+from freshsweep.model.sweep import Direction
+from freshsweep.views import digest
+from freshsweep.views.text import shorten
 
 Plotly = dict[str, Any]
 """A trace, an axis or a layout, with the keys that Plotly's reference lists."""
 
-FONT = '-apple-system, "Segoe UI", Roboto, Arial, sans-serif'
-INK = "#1b2430"
+# The page's script puts the theme's colour in place of a variable of the style sheet.
+INK = "var(--ink)"
+CARD = "var(--card)"
+GOLD = "#f0a800"
 COLOURS = {
-    "complete": "#2f6fde",
-    "pruned": "#9db2ce",
-    "oom": "#d9342b",
-    "error": "#e8890c",
+    "complete": "#3f7fe8",
+    "pruned": "#93a7c4",
+    "oom": "#e5443b",
+    "error": "#e8710c",
     "invalid": "#b5a000",
-    "crashed": "#8e44ad",
-    "timeout": "#8a5a3c",
+    "crashed": "#a35bc4",
+    "timeout": "#a06d4b",
     "skipped": "#c9bfae",
+    "stopped": "#2aa5b5",
     "failed": "#c2578b",
     "running": "#1f9d74",
     "waiting": "#c9ced6",
-    "unfinished": "#5f6b7a",
-    "interrupted": "#5f6b7a",
-    "lost": "#30363f",
+    "unfinished": "#737f8f",
+    "interrupted": "#737f8f",
+    "lost": "#565f6c",
 }
-MOST_HOVER_PARAMS = 10
+FAR_SPREADS = 20
+WIDEST_LINEAR_RATIO = 100
+LEFT_OUT = "Values that are infinite, or far worse than the rest, are not drawn."
 
 
 @dataclass(frozen=True)
@@ -47,19 +54,8 @@ class Chart:
     layout: Plotly = field(default_factory=dict)
 
     def figure(self) -> Plotly:
-        axis: Plotly = {"gridcolor": "#edf0f4", "zerolinecolor": "#d5dae2", "automargin": True}
-        axis["ticklabelstandoff"] = 4
-        layout = {
-            "height": self.height,
-            "margin": {"l": 52, "r": 12, "t": 30, "b": 44},
-            "font": {"family": FONT, "size": 12, "color": "#4a5565"},
-            "showlegend": True,
-            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
-            "hovermode": "closest",
-            "hoverlabel": {"bgcolor": "white", "align": "left", "font": {"color": INK}},
-            "xaxis": axis | self.x,
-            "yaxis": axis | self.y,
-        }
+        """The page's script adds what all charts share."""
+        layout = {"height": self.height, "xaxis": self.x, "yaxis": self.y}
         return {"data": self.traces, "layout": layout | self.layout}
 
 
@@ -112,15 +108,39 @@ def label(text: str, limit: int = 60) -> str:
     return html.escape(shorten(text, limit), quote=False)
 
 
-def hover(record: TrialRecord) -> str:
-    lines = [f"<b>trial {record.number}</b>, {digest.outcome_label(record)}"]
-    if record.values:
-        lines.append(f"value {format_values(record.values)}")
-    if peak := gauges.one_peak(record.memory):
-        lines.append(peak)
-    for name, value in list(record.params.items())[:MOST_HOVER_PARAMS]:
-        lines.append(f"{label(name)} = {label(format_value(value))}")
-    return "<br>".join(lines)
+def value(record: TrialRecord, objective: int) -> float:
+    return (record.values or [])[objective]
+
+
+def far_limit(losses: Iterable[float]) -> float:
+    """Beyond this, a loss has diverged: one of 1e30 would flatten all the others."""
+    ordered = sorted(losses)
+    if len(ordered) < 4 or not (usual := ordered[3 * (len(ordered) - 1) // 4]):
+        return math.inf
+    return usual + FAR_SPREADS * max(usual - ordered[0], abs(usual))
+
+
+def drawable(
+    records: Sequence[TrialRecord], objective: int, direction: Direction
+) -> list[TrialRecord]:
+    sign = 1 if direction == "minimize" else -1
+    finite = [record for record in records if math.isfinite(value(record, objective))]
+    limit = far_limit(sign * value(record, objective) for record in finite)
+    return [record for record in finite if sign * value(record, objective) <= limit]
+
+
+def value_axis(values: Sequence[float]) -> Plotly:
+    """Logarithmic where most values would otherwise lie on the floor."""
+    axis: Plotly = {"zeroline": False, "exponentformat": "e"}
+    limit = far_limit(values)
+    usual = sorted(value for value in values if value <= limit)
+    is_spread = usual and 0 < usual[0] * WIDEST_LINEAR_RATIO < usual[-1]
+    return axis | {"type": "log"} if is_spread and usual[len(usual) // 2] < usual[-1] / 10 else axis
+
+
+def trial_axis(first: int, last: int) -> Plotly:
+    axis: Plotly = {"title": {"text": "trial"}, "zeroline": False, "tickformat": "d"}
+    return axis | {"dtick": 1, "range": [first - 0.5, last + 0.5]} if last - first < 10 else axis
 
 
 def scatter(name: str, points: Sequence[Point], **style: Any) -> Plotly:
@@ -135,6 +155,17 @@ def scatter(name: str, points: Sequence[Point], **style: Any) -> Plotly:
         "cliponaxis": False,
         **style,
     }
+
+
+def staircase(name: str, points: Sequence[Point]) -> Plotly:
+    """The trials that no other beats, and the line that they draw."""
+    return scatter(
+        name,
+        points,
+        mode="lines+markers",
+        line={"shape": "hv", "color": INK, "width": 1.5},
+        marker={"size": 9, "color": GOLD, "line": {"color": INK, "width": 1.2}},
+    )
 
 
 def marker(outcome: str, crowd: int) -> Plotly:

@@ -15,12 +15,18 @@ from freshsweep.views import digest, text
 from freshsweep.views.page import (
     answer,
     destination,
+    failure_causes,
     memory_use,
     parameters,
     plots,
+    search_progress,
+    step_charts,
     table,
     timeline,
 )
+from freshsweep.views.page.trial_details import DetailWriter
+
+SCRIPTS = ("elements.js", "filter.js", "table.js", "charts.js", "trial.js", "page.js")
 
 
 def write_report(sweep: Sweep, output: Path, database: Path | None = None) -> None:
@@ -38,13 +44,16 @@ def write_report(sweep: Sweep, output: Path, database: Path | None = None) -> No
 
 def render(sweep: Sweep) -> str:
     sections = [
-        memory_use.per_trial(sweep),
+        search_progress.section(sweep),
         memory_use.against_value(sweep),
+        step_charts.section(sweep),
         parameters.section(sweep),
+        memory_use.per_trial(sweep),
         timeline.section(sweep),
     ]
     charts = {chart.id: chart.figure() for section in sections for chart in section.charts}
-    scripts = [*([get_plotlyjs()] if charts else []), _asset("report.js")]
+    failures = failure_causes.group_failures(sweep.records)
+    scripts = [*([get_plotlyjs()] if charts else []), "\n".join(map(_asset, SCRIPTS))]
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -59,21 +68,19 @@ def render(sweep: Sweep) -> str:
         digest=digest,
         text=text,
         sections=sections,
+        failures=failures,
         colours=plots.COLOURS,
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         style=_asset("report.css"),
         scripts=scripts,
         script_hashes=[_sha256(script) for script in scripts],
-        data={
-            "charts": charts,
-            "hovers": {record.number: plots.hover(record) for record in sweep.records},
-            "table": table.of(sweep),
-        },
+        data={"charts": charts, "table": table.of(sweep, failures)},
+        details=DetailWriter(sweep).write(),
     )
 
 
 def _asset(name: str) -> str:
-    return (resources.files("freshsweep.views.page") / name).read_text(encoding="utf-8")
+    return (resources.files("freshsweep.views.page") / "assets" / name).read_text(encoding="utf-8")
 
 
 def _clean_text(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from dataclasses import dataclass
 from freshsweep.model.record import Worker
 from freshsweep.model.sweep import Sweep
 from freshsweep.views.page import plots
+from freshsweep.views.page.columns import distinct_labels
 from freshsweep.views.page.plots import Chart, Plotly, Section
-from freshsweep.views.text import counted, format_duration
+from freshsweep.views.text import counted, format_duration, one_line
 
 SHORTEST_PAUSE_S = 60.0
 MOST_MARKED = 500
+MOST_NAMED = 64
+NAME_PX, LANE_PX, LANES_PX = 22, 24, 600
 
 
 @dataclass(frozen=True)
@@ -121,59 +125,75 @@ def _chart(lanes: Sequence[Lane], clock: Clock, mark_recycles: bool) -> Chart:
     def x(moment: float) -> float:
         return round(clock(moment) / seconds, 6)
 
-    heights: dict[str, list[float]] = {}
+    # Heights are in pixels. A place's name stands above its lanes, which get the whole width.
+    places = list(dict.fromkeys(lane.place for lane in lanes))
+    named = set(places[:: math.ceil(len(places) / MOST_NAMED)])
+    thickness = min(max(LANES_PX / len(lanes), 2), LANE_PX)
+    headings: dict[str, float] = {}
     placed: list[tuple[Span, float]] = []
     recycles: list[tuple[Span, float]] = []
-    for index, lane in enumerate(lanes):
-        rows = heights.setdefault(lane.place, [])
-        rows.append(y := index + 0.5 * (len(heights) - 1))
+    bottom = 0.0
+    for lane in lanes:
+        if lane.place in named and lane.place not in headings:
+            headings[lane.place] = bottom + NAME_PX / 2
+            bottom += NAME_PX
+        y = round(bottom + thickness / 2, 1)
+        bottom += thickness
         placed += [(span, y) for span in lane.spans]
-        recycles += [(span, y) for span in lane.recycles if mark_recycles]
+        recycles += [(span, round(y - thickness / 3, 1)) for span in lane.recycles if mark_recycles]
 
     traces = []
     for label, colour in plots.COLOURS.items():
         if bars := [(s, y) for s, y in placed if s.label == label and s.end > s.start]:
-            outline = {"color": "white", "width": 0.5 if len(placed) <= MOST_MARKED else 0}
+            outline = {"color": plots.CARD, "width": 0.5 if len(placed) <= MOST_MARKED else 0}
             traces.append(
                 _trace(label, bars)
-                | {"type": "bar", "orientation": "h", "width": 0.76}
+                | {"type": "bar", "orientation": "h", "width": 0.84 * thickness}
                 | {"base": [x(span.start) for span, _ in bars]}
                 | {"x": [round((span.end - span.start) / seconds, 6) for span, _ in bars]}
                 | {"marker": {"color": colour, "line": outline}}
             )
     for name, marked, symbol in (
         ("end unknown", [(span, y) for span, y in placed if span.end == span.start], "circle-open"),
-        ("recycle", [(span, y - 0.36) for span, y in recycles], "triangle-down"),
+        ("recycle", recycles, "triangle-down"),
     ):
         if marked:
             traces.append(
                 _trace(name, marked)
                 | {"type": "scatter", "mode": "markers", "x": [x(s.start) for s, _ in marked]}
-                | {"marker": {"symbol": symbol, "size": 8, "color": plots.INK}}
-                | {"visible": True if len(marked) <= MOST_MARKED else "legendonly"}
+                | {"marker": {"symbol": symbol, "size": 8, "color": plots.INK}, "cliponaxis": False}
+                | {"meta": {"hideIfCrowded": name == "recycle"}}
             )
     pauses = [
         {"type": "line", "x0": x(ended), "x1": x(ended), "yref": "paper", "y0": 0, "y1": 1}
         | {"line": {"dash": "dot", "width": 1, "color": plots.INK}}
         for ended, _ in clock.pauses
     ]
-    named = list(heights.items())[:: len(heights) // 48 + 1]
+    names = distinct_labels(list(map(one_line, headings)), 48)
     y_axis = {
-        "tickvals": [(rows[0] + rows[-1]) / 2 for _, rows in named],
-        "ticktext": [plots.label(place, 30) + " " for place, _ in named],
-        "range": [placed[-1][1] + 0.7, -0.7],
+        "tickvals": list(headings.values()),
+        "ticktext": list(map(plots.label, names)),
+        "ticklabelposition": "inside",
+        "ticklabelstandoff": 0,
+        "range": [bottom + 2, 0],
         "showgrid": False,
         "zeroline": False,
     }
+    x_axis: Plotly = {"title": {"text": f"{unit} since the start"}, "zeroline": False}
+    x_axis |= {"anchor": "free", "position": 0}  # Or Plotly drops the ticks below the names.
     return Chart(
         "attempts",
         "attempts over time",
         traces,
-        {"title": {"text": f"{unit} since the first trial started"}, "rangemode": "nonnegative"},
+        x_axis | {"range": [0, clock.total / seconds * 1.01 or 1]},
         y_axis,
-        height=min(100 + 28 * len(lanes) + 14 * len(heights), 900),
+        height=round(bottom) + 110,
         wide=True,
-        layout={"barmode": "overlay", "shapes": pauses},
+        layout={
+            "barmode": "overlay",
+            "shapes": pauses,
+            "margin": {"l": 6, "r": 6, "t": 8, "b": 40},
+        },
     )
 
 
