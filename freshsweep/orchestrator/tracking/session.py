@@ -141,6 +141,6 @@ class Trackers(Observer):
 
 def _shortfall(tracker: str, count: int) -> str:
     return (
-        f"{TITLES[tracker]} may lack {count:,} trial(s). The next run of this sweep sends them, also"
-        " if it has no trial left to run."
+        f"{TITLES[tracker]} may lack {count:,} trial(s). The next run of this sweep sends them,"
+        " also if it has no trial left to run."
     )
