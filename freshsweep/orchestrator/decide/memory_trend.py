@@ -15,6 +15,7 @@ Unit = Literal["step", "fold", "report"]
 _MOST_POINTS = 256
 _LEVELS = 16
 """A rise is a gain of this fraction of the whole."""
+_FEWEST_RISES, _MANY_RISES = 2, 4
 _LEAST_BYTES: dict[MemoryKind, int] = {"gpu": 4 << 20, "host": 16 << 20}
 
 
@@ -101,34 +102,57 @@ class MemoryTrend:
 
 def _steady_rise(samples: Sequence[_Sample], least: int) -> list[_Sample]:
     """The points at which memory rose for good, if it did so at a steady pace up to the end."""
-    lows = list(itertools.accumulate((sample.size for sample in reversed(samples)), min))
-    floor = [one._replace(size=low) for one, low in zip(samples, reversed(lows), strict=True)]
     count = len(samples)
-    for start in sorted({0, 1, count // 4, count // 2}):  # What comes before it is warm-up.
-        window = floor[start:]
-        if len(window) < 3 or (total := window[-1].size - window[0].size) < least:
-            continue
-        # Noise, and memory that is freed after each epoch, have been as high before.
-        early = sorted(sample.size for sample in samples[: start + len(window) // 4 + 1])
-        if window[len(window) * 3 // 4].size - early[len(early) * 3 // 4] < total / 4:
-            continue
-        marks = [window[0]]
-        for sample in window:
-            if sample.size - marks[-1].size >= total / _LEVELS:
-                marks.append(sample)
-        if len(marks) > (2 if start < 2 else 4) and _keeps_pace(marks, window[-1].place):
-            return marks
+    if count < 3:
+        return []
+    for tried, fewest in ((samples, _FEWEST_RISES), (_without_jump(samples), _MANY_RISES)):
+        for start in sorted({0, 1, count // 4, count // 2}):  # What comes before it is warm-up.
+            marks = _marks(tried, start, least)
+            if len(marks) > (fewest if start < 2 else _MANY_RISES) and _keeps_pace(marks, tried):
+                return marks
     return []
 
 
-def _keeps_pace(marks: Sequence[_Sample], end: int) -> bool:
+def _lows(samples: Sequence[_Sample]) -> list[int]:
+    """For each sample, what memory has not fallen below since."""
+    return list(itertools.accumulate((sample.size for sample in reversed(samples)), min))[::-1]
+
+
+def _without_jump(samples: Sequence[_Sample]) -> list[_Sample]:
+    """Something large that was made once would hide a slow rise."""
+    lows = _lows(samples)
+    at = max(range(1, len(lows)), key=lambda index: lows[index] - lows[index - 1])
+    if (jump := lows[at] - lows[at - 1]) < (lows[-1] - lows[0]) / 3:
+        return list(samples)
+    return [*samples[:at], *(one._replace(size=one.size - jump) for one in samples[at:])]
+
+
+def _marks(samples: Sequence[_Sample], start: int, least: int) -> list[_Sample]:
+    floor = [s._replace(size=low) for s, low in zip(samples, _lows(samples), strict=True)][start:]
+    if (total := floor[-1].size - floor[0].size) < least:
+        return []
+    # Noise, and memory that is freed after each epoch, have been as high before.
+    early = sorted(sample.size for sample in samples[: start + len(floor) // 4 + 1])
+    if floor[len(floor) * 3 // 4].size - early[len(early) * 3 // 4] < total / 4:
+        return []
+    marks = [floor[0]]
+    for sample in floor:
+        if sample.size - marks[-1].size >= total / _LEVELS:
+            marks.append(sample)
+    return marks
+
+
+def _keeps_pace(marks: Sequence[_Sample], samples: Sequence[_Sample]) -> bool:
+    def pace(first: int, last: int) -> float:
+        return (marks[last].size - marks[first].size) / (marks[last].place - marks[first].place)
+
     pairs = list(itertools.pairwise(marks))
     gaps = [later.place - earlier.place for earlier, later in pairs]
-    total = marks[-1].size - marks[0].size
     largest = max(later.size - earlier.size for earlier, later in pairs)
-    if largest > total * (0.56 if len(pairs) == 2 else 0.45) or max(gaps) > 0.6 * sum(gaps):
+    share = largest / (marks[-1].size - marks[0].size)
+    if share > (0.56 if len(pairs) == 2 else 0.45) or max(gaps) > 0.6 * sum(gaps):
         return False  # Something was made once.
-    if end - marks[-1].place > 1.25 * max(gaps):
+    if samples[-1].place + 1 - marks[-1].place > 1.25 * max(gaps):
         return False  # It has levelled off.
-    late = marks[-1 - max(1, len(pairs) // 4)]
-    return (marks[-1].size - late.size) / (marks[-1].place - late.place) >= 0.65 * total / sum(gaps)
+    middle, late = len(pairs) // 2, -1 - max(1, len(pairs) // 4)
+    return pace(middle, -1) >= 0.8 * pace(0, middle) and pace(late, -1) >= 0.65 * pace(0, -1)
