@@ -25,6 +25,7 @@ def wandb_runs(folder):
             match record.WhichOneof("record_type"):
                 case "run":
                     run["run"] = record.run
+                    run["config"] |= values(record.run.config.update)
                 case "config" | "summary" as kind:
                     run[kind] |= values(getattr(record, kind).update)
                 case "history":

@@ -16,10 +16,10 @@ from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Observer, Progress, Sweep
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.orchestrator.run import Run
-from freshsweep.orchestrator.tracking.contents import tracked
 from freshsweep.orchestrator.tracking.deliveries import Assignment, TrackedTrial
 from freshsweep.orchestrator.tracking.last_round import Allowance, wait_for
 from freshsweep.orchestrator.tracking.outbox import Outbox
+from freshsweep.orchestrator.tracking.run_contents import tracked
 from freshsweep.orchestrator.tracking.sender_line import SenderLine
 from freshsweep.passwords import redact
 from freshsweep.storage.format import study_header

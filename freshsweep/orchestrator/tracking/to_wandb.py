@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import wandb
@@ -27,7 +28,8 @@ _ONLY_THE_TRIAL = {
 class WandbRuns:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        wandb.teardown(exit_code=1)  # What an earlier failure has left, a dead service among it.
+        with suppress(SystemExit):  # That is how it says that its service had died.
+            wandb.teardown()  # What an earlier failure has left.
         self._settings = settings = wandb.setup().settings
         self._project = settings.project or _NOT_IN_A_PROJECT.sub("_", assignment.sweep)[:128]
         self._is_offline = settings.mode in ("offline", "dryrun")
@@ -49,13 +51,13 @@ class WandbRuns:
             id=run_id,
             resume=None if self._is_offline else "allow",
             name=trial.name,
+            config=trial.params,
             project=self._project,
             group=self._settings.run_group or self._assignment.sweep[:128],
             job_type=self._settings.run_job_type or "trial",
             tags=[*(self._settings.run_tags or ()), trial.facts["outcome"]],
             settings=_ONLY_THE_TRIAL,
         )
-        run.config.update(trial.params, allow_val_change=True)
         rows: dict[int, dict[str, float]] = {}
         for name, points in trial.curves.items():
             for step, value, _ in points:

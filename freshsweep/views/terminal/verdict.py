@@ -100,7 +100,7 @@ def _remarks(found: Confirmation, sweep: Sweep) -> list[str]:
     if found.leads and all(lead.ignores_seed for lead in found.leads):
         remarks.append(
             "Each repeats its value from the sweep. If your code fixes a seed of its own, this says"
-            " nothing about luck: take that seed from torch.initial_seed()."
+            " nothing about luck: take it from torch.initial_seed(), or {seed} in a command."
         )
     elif any(lead.verdict == "unclear" for lead in found.leads):
         more = max(2 * len(found.seeds), 5)

@@ -13,7 +13,7 @@ import mlflow, optuna, wandb
 from optuna.distributions import CategoricalDistribution
 from freshsweep import passwords
 from freshsweep.model.record import Memory
-from freshsweep.orchestrator.tracking.contents import tracked
+from freshsweep.orchestrator.tracking.run_contents import tracked
 from freshsweep.orchestrator.tracking.deliveries import Assignment, Point
 from freshsweep.orchestrator.tracking.sender import Sender
 from freshsweep.storage.format import KEY, TrialEntry

@@ -11,7 +11,8 @@ import pytest
 from freshsweep import Refused
 from freshsweep.errors import Interrupted
 from freshsweep.model.record import Report, TrialRecord
-from freshsweep.orchestrator.tracking import contents, outbox, session
+from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.tracking import outbox, run_contents, session
 from freshsweep.orchestrator.tracking.deliveries import Delivered, Undelivered
 from freshsweep.orchestrator.tracking.last_round import Allowance
 from freshsweep.storage.mirror import running_trial
@@ -134,8 +135,8 @@ def test_logged_names_stay_and_every_step_has_its_memory(monkeypatch):
     metrics = {"loss": [(0, 9.0)], "duration_s": [(0, 8.0)]}
     fields = {"values": [1, 2], "duration_s": 3, "reports": [report], "metrics": metrics}
     record = TrialRecord(number=0, state="COMPLETE", outcome="complete", **fields)
-    monkeypatch.setattr(contents, "record_of", lambda trial: record)
-    packed = contents.tracked(running_trial(), "sweep", ["loss", "size"])
+    monkeypatch.setattr(run_contents, "record_of", lambda trial: record)
+    packed = run_contents.tracked(running_trial(), "sweep", ["loss", "size"])
     assert packed.results == {"values.0": 1, "values.1": 2, "size": 2, "duration_s": 3}
     assert {name: point[:2] for name, [point] in packed.curves.items()} == {
         "report/loss": (4, 1),
@@ -145,3 +146,7 @@ def test_logged_names_stay_and_every_step_has_its_memory(monkeypatch):
         "loss": (0, 9),
         "log/duration_s": (0, 8),
     }
+
+
+def test_the_runs_own_observer_still_hears_everything():
+    assert {name for name in vars(Observer) if name[0] != "_"} <= vars(session.Trackers).keys()
