@@ -11,6 +11,7 @@ import tempfile
 import time
 
 import freshsweep
+from freshsweep.trials.link import LINK
 
 ROUNDS, CALLS = 21, 200
 LIMIT_US = 50
@@ -39,7 +40,7 @@ def objective(trial):
 
     on_gpu, steps = torch.cuda.is_available(), iter(range(10**9))
     data = torch.ones(1 << 20, device="cuda" if on_gpu else "cpu")
-    read, old = trial.gauge.read, trial.gauge.read()
+    read, old = LINK.gauge.read, LINK.gauge.read()
     calls = {
         "trial.report": lambda step: trial.report(0.5, step),
         "freshsweep.log": lambda step: freshsweep.log(loss=0.5, step=step),
@@ -50,7 +51,7 @@ def objective(trial):
             pairs = []
             for _ in range(ROUNDS if pause_s else 5):
                 pairs.append([])
-                for trial.gauge.read in (lambda: old, read):
+                for LINK.gauge.read in (lambda: old, read):
                     pairs[-1].append(microseconds(call, steps, pause_s))
             rows[f"{name}, {pace}"] = list(map(statistics.median, zip(*pairs, strict=True)))
     trial.set_user_attr("rows", rows)

@@ -20,6 +20,7 @@ WHOLE = 1000
 """So many points of a series are all kept."""
 _PER_DOUBLING = 250
 _PAGE_CHARACTERS = 4000
+_FIELDS = set(Report.model_fields)
 
 SeriesRow = list[Any]
 NamedRow = tuple[str, str]
@@ -88,13 +89,20 @@ def series_fields(trial: FrozenTrial) -> dict[str, Any]:
 def _report(
     step: int,
     value: float,
-    time_s: float | None,
-    host: int | None,
-    gpu: int | None,
+    time_s: float | None = None,
+    host: int | None = None,
+    gpu: int | None = None,
     values: list[float] | None = None,
 ) -> Report:
-    return Report(
-        step=step, value=value, time_s=time_s, host_bytes=host, gpu_bytes=gpu, values=values
+    """A study may have millions. With one set of fields for all, each is a third of the size."""
+    return Report.model_construct(
+        _FIELDS,
+        step=step,
+        value=float(value),
+        time_s=time_s,
+        host_bytes=host,
+        gpu_bytes=gpu,
+        values=values,
     )
 
 
@@ -102,7 +110,7 @@ def _completed(reports: list[Report], values: Mapping[int, float]) -> list[Repor
     """With the steps that only Optuna has: those from before format 2, or the very latest."""
     known, last = {report.step: report for report in reports}, len(values) - 1
     return [
-        known.get(step) or Report(step=step, value=value)
+        known.get(step) or _report(step, value)
         for index, (step, value) in enumerate(values.items())
         if is_kept(index) or index == last or step in known
     ]

@@ -3,7 +3,6 @@
 import abc
 import copy
 import pickle
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -21,7 +20,6 @@ from freshsweep.storage.optuna_compat.containers import quiet_about_containers
 from freshsweep.trials.context import refuse_mapping
 from freshsweep.trials.link import LINK
 from freshsweep.trials.named_numbers import checked_step
-from freshsweep.trials.step_gauge import StepGauge
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Task
 from freshsweep.wire.plan import Plan
@@ -79,9 +77,7 @@ class ForwardingStudy(optuna.Study):
 class ForwardingTrial(optuna.Trial):
     study: ForwardingStudy
 
-    def __init__(self, study: ForwardingStudy, task: Task, began: float | None = None) -> None:
-        """`began` is the attempt's start by the monotonic clock, if that was not just now."""
-        self.gauge = StepGauge(time.monotonic() if began is None else began, LINK.call)
+    def __init__(self, study: ForwardingStudy, task: Task) -> None:
         frozen: FrozenTrial = pickle.loads(task.trial)
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
         optuna_compat.set_up_trial(self, study, frozen)
@@ -116,7 +112,7 @@ class ForwardingTrial(optuna.Trial):
         except (TypeError, ValueError):
             given = f"{type(value).__name__} and {type(step).__name__}"
             raise TypeError(f"Trial.report takes a float and an int, not {given}.") from None
-        self.send_report(calls.ReportStep(value, checked_step(step), self.gauge.read()))
+        self.send_report(calls.ReportStep(value, checked_step(step), LINK.gauge.read()))
 
     def send_report(self, report: calls.ReportStep) -> None:
         """Also one whose step repeats: the driver counts it, and takes its memory."""
@@ -128,7 +124,7 @@ class ForwardingTrial(optuna.Trial):
             warnings.warn(f"Step {step} is already reported; this value is ignored.", stacklevel=3)
 
     def send_metrics(self, metrics: dict[str, float], step: int | None) -> None:
-        LINK.call(calls.LogMetrics(metrics, step, self.gauge.read()))
+        LINK.call(calls.LogMetrics(metrics, step, LINK.gauge.read()))
 
     def should_prune(self) -> bool:
         self._need_one_objective("should_prune")

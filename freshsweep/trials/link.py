@@ -4,12 +4,14 @@ import itertools
 import os
 import pickle
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
 from freshsweep.errors import FreshsweepError
+from freshsweep.trials.step_gauge import StepGauge
 from freshsweep.wire.calls import OneWay, Request, Score
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Call, Task
@@ -22,8 +24,13 @@ class Link:
         self._line: tuple[Channel, Task, int] | None = None
         self._lock = threading.RLock()  # A signal's handler may call while its thread is calling.
         self._ids = itertools.count(1)
+        self.gauge = StepGauge(0.0, self.call)
+        """It is not the trial's, since a trial may be copied or pickled."""
+        self.gauge.close()
 
-    def open(self, channel: Channel, task: Task) -> None:
+    def open(self, channel: Channel, task: Task, began: float | None = None) -> None:
+        """`began` is the attempt's start by the monotonic clock, if that was not just now."""
+        self.gauge = StepGauge(time.monotonic() if began is None else began, self.call)
         self._line = (channel, task, os.getpid())
         self._lock = threading.RLock()
 
@@ -31,6 +38,7 @@ class Link:
         """From now on, a thread that the trial left running cannot write to the channel."""
         with self._lock:
             self._line = None
+            self.gauge.close()
 
     def call(self, request: Request | Score) -> Any:
         """The driver's answer. What the request raises there is raised here."""

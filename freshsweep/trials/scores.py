@@ -5,6 +5,7 @@ import math
 from optuna.study import StudyDirection
 
 from freshsweep.trials.forwarding import ForwardingTrial
+from freshsweep.trials.link import LINK
 from freshsweep.trials.named_numbers import checked_step
 from freshsweep.wire.calls import Reading, ReportStep
 
@@ -33,7 +34,7 @@ class Scores:
             trial, judged = self._trial, self._trial.study.judged
             several = values if len(values) > 1 else None
             value = several[judged or 0] if several else values[0]
-            trial.send_report(ReportStep(value, step, reading or trial.gauge.read(), several))
+            trial.send_report(ReportStep(value, step, reading or LINK.gauge.read(), several))
             self.pruned = judged is not None and trial.should_prune()
         return self.pruned
 

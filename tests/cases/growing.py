@@ -1,5 +1,6 @@
 """Trials whose memory rises from step to step, and trials whose memory only seems to."""
 
+import copy
 import functools
 import os
 import random
@@ -83,7 +84,7 @@ def clean_folds(trial):
 
 
 def warms_up(trial):
-    made = []
+    made, trial = [], copy.deepcopy(trial)  # As scikit-learn's `clone` does to a callback.
     for step in range(12):
         made += [block(40)] if step < 3 else []
         trial.report(0.5, step)

@@ -138,3 +138,14 @@ def test_only_rank_0_logs_and_names_are_bounded_and_hide_passwords(storage, hold
         record = attempt.send(*(LogMetrics({f"a{n}": 1.0}, 0) for n in range(600))).end()
     assert len(record.metrics) == MOST_METRICS and attempt.responder.series.has_left_out_names
     assert "other" not in record.metrics and "hunter2" not in str(record.metrics)
+
+
+@IN_MEMORY
+def test_another_attempt_does_not_add_what_was_thinned_out_for_several_objectives(storage, hold):
+    reports = [ReportStep(0.5, step, values=(0.5, 1.0)) for step in range(1300)]
+    with hold(storage, directions=["minimize"] * 2) as run:
+        first = Attempt(run).send(*reports[:1200])
+        first.end()
+        record = Attempt(run, first.trial).send(*reports).end()
+    steps = [one.step for one in record.reports]
+    assert (record.steps, steps, steps[-1]) == (1300, sorted(steps), 1299)

@@ -15,7 +15,7 @@ from freshsweep.orchestrator.study.series_log import SeriesLog
 from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.mirror import Mirror
-from freshsweep.storage.stored_series import REPORTS
+from freshsweep.storage.stored_series import REPORTS, WHOLE
 from freshsweep.trials.link import answer, dumps
 from freshsweep.wire import calls
 from freshsweep.wire.messages import Call, Reply
@@ -50,6 +50,9 @@ class Responder:
             self._steps = judged_steps(mirror.trials[trial.number], judge.index if judge else 0)
         self._inherited = set(self._steps)
         self._inherited_step = max(self._inherited, default=None)
+        is_thinned = not self._is_optunas and len(self._inherited) > WHOLE
+        self._thinned_until = max(self._inherited) if is_thinned else -1
+        """Up to this step, one that is not stored may have been reported all the same."""
         self._step = -1
         self._pruning: list[bytes] = []
         self._asked: Counter[int] = Counter()
@@ -133,7 +136,8 @@ class Responder:
             if self._is_optunas:
                 self._trial.report(value, step)
             self._steps[step] = value
-            self.series.report(step, value, report.reading, report.values)
+            if step > self._thinned_until:
+                self.series.report(step, value, report.reading, report.values)
 
     def _should_prune(self) -> bool:
         # Until it passes an earlier attempt's last step, the pruner would judge that one.

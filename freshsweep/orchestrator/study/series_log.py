@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from freshsweep.passwords import redact
@@ -26,7 +27,7 @@ class _Series:
         self._highest: SeriesRow | None = None
         for row in rows:
             self.add(row)
-        self._earlier = {(row[1], repr(row[2])) for row in rows}
+        self._earlier = Counter((row[1], repr(row[2])) for row in rows)
         is_rising = all(one[1] < other[1] for one, other in itertools.pairwise(rows))
         self._covered = rows[-1][1] if rows and is_rising else -1
         self.own_step = -1
@@ -45,9 +46,12 @@ class _Series:
         if not self.own_step < step <= self._covered:
             self._covered = -1
         self.own_step = step
-        if self._covered < 0 and self._earlier and (step, repr(value)) not in self._earlier:
-            self._earlier = set()
-        return self._covered >= 0 or bool(self._earlier)
+        if self._earlier and self._earlier[point := (step, repr(value))]:
+            self._earlier[point] -= 1
+            return True
+        if self._covered < 0:
+            self._earlier.clear()
+        return self._covered >= 0
 
     def landmarks(self) -> list[SeriesRow]:
         """What thinning must not lose."""

@@ -61,8 +61,8 @@ class CommandRun:
         self._scores = Scores(trial)
         self._reader = MetricReader(command.patterns if task.rank == 0 else (), self._warn)
         self._warnings: list[Note] = []
-        self._relay = Relay(plan, task, self._scores, trial.gauge.began)
-        self._gauge = ProgramGauge(trial.gauge.began, LINK.call)
+        self._relay = Relay(plan, task, self._scores)
+        self._gauge = ProgramGauge(LINK.gauge.began, LINK.call)
         self._pid: int | None = None
         self._tail = b""
         self._stop_at: float | None = None

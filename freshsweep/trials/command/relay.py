@@ -19,10 +19,10 @@ from freshsweep.wire.plan import Plan
 class Relay:
     """The worker's end."""
 
-    def __init__(self, plan: Plan, task: Task, scores: Scores, began: float) -> None:
+    def __init__(self, plan: Plan, task: Task, scores: Scores) -> None:
         self._listener, self.address = listen()
         self.script_result: Result | None = None
-        self._greeting = (plan, task, began)
+        self._greeting = (plan, task, LINK.gauge.began)
         self._scores = scores
         self._clients: list[Channel] = []
         self._listener.setblocking(False)
@@ -64,11 +64,11 @@ def connect(address: str) -> tuple[Channel, Context]:
     """The command's end."""
     channel = Channel.connect(address)
     plan, task, began = channel.receive()
-    LINK.open(channel, task)
-    trial = ForwardingTrial(ForwardingStudy(plan), task, began)
+    LINK.open(channel, task, began)
+    trial = ForwardingTrial(ForwardingStudy(plan), task)
 
     def score(values: tuple[float, ...], step: int | None) -> bool:
-        return _is_rank_0() and bool(LINK.call(Score(values, step, trial.gauge.read())))
+        return _is_rank_0() and bool(LINK.call(Score(values, step, LINK.gauge.read())))
 
     def log(metrics: dict[str, float], step: int | None) -> None:
         if _is_rank_0():

@@ -171,7 +171,6 @@ class WorkerProcess:
             return dataclasses.replace(result, wandb_run=wandb_runs.left_open()), meter
         finally:
             LINK.close()
-            trial.gauge.close()
             context.enter(None)
 
     def _run_command(self, command: Command, task: Task) -> Result:
