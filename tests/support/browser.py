@@ -129,7 +129,8 @@ class Browser:
     def touch(self, selector, up=0):
         """A tap, or a swipe of so many pixels."""
         start = self.middle(selector)
-        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[start])
+        # To wait for an answer from a busy page would make a long press of it.
+        self._send("Input.dispatchTouchEvent", type="touchStart", touchPoints=[start])
         for moved in range(20, up + 1, 20):
             point = {"x": start["x"] - moved / 4, "y": start["y"] - moved}
             self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
@@ -144,10 +145,13 @@ class Browser:
         self.evaluate(DRAWN)
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
-    def call(self, method, **params):
+    def _send(self, method, **params):
         self._calls += 1
         message = {"id": self._calls, "method": method, "params": params, **self._session}
         self._socket.sendall(json.dumps(message).encode() + b"\0")
+
+    def call(self, method, **params):
+        self._send(method, **params)
         while (reply := self._receive()).get("id") != self._calls:
             pass
         assert "error" not in reply and "exceptionDetails" not in reply["result"], reply

@@ -51,7 +51,7 @@ def tie_in_words(sweep: Sweep, best: TrialRecord) -> str:
     if not (others := [number for number in equal if number != best.number]):
         return ""
     who = "Trial" if len(others) == 1 else "Trials"
-    return f"{who} {format_numbers(others, 5)} reached the same value later."
+    return f"{who} {format_numbers(others, 5)} reached the same value; the earliest counts."
 
 
 def front_table(sweep: Sweep, front: list[TrialRecord]) -> Table:

@@ -49,8 +49,9 @@ def distinct_labels(texts: Sequence[str], limit: int) -> list[str]:
         alike.setdefault(label, []).append(index)
     for indexes in (indexes for indexes in alike.values() if len(indexes) > 1):
         start = _where_they_part([texts[index] for index in indexes])
+        end = _where_they_part([texts[index][start:][::-1] for index in indexes])
         for index in indexes:
-            rest = _CUT * bool(start) + texts[index][start:]
+            rest = _CUT * bool(start) + texts[index][start : -end or None] + _CUT * bool(end)
             labels[index] = rest if len(rest) <= limit else rest[: limit - 1] + _CUT
     seen: Counter[str] = Counter()
     for index, label in enumerate(labels):

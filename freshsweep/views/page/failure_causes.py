@@ -12,9 +12,10 @@ from freshsweep.views.text import shorten
 
 LONGEST_LINE = 500
 _READ_CHARACTERS = 1 << 14
+_RANK = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _FRAME = re.compile(r'^ +File "(.+)", line (\d+),? in (.+)(?:\n {4}(\S.*))?', re.MULTILINE)
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib/python3[\d.]*/|^<")
-_EXCEPTION = re.compile(r"^(?:\[\w+\]: )?([\w.]+(?:Error|Exception)\b(?::.*)?)$", re.MULTILINE)
+_EXCEPTION = re.compile(r"^([\w.]+(?:Error|Exception)\b(?::.*)?)$", re.MULTILINE)
 _TWO_SENTENCES = re.compile(r"^((?:.+?\.(?= )){2}).*")
 _FIGURE = re.compile(
     r"\b0x[0-9a-f]+|(?<!status )-?(?<![\w.])\d[\d.,]*(e[+-]?\d+)?( ?([KMGT]i?B|bytes))?"
@@ -37,16 +38,16 @@ def group_failures(records: Iterable[TrialRecord]) -> list[FailureGroup]:
     for record in filter(digest.has_failed, records):
         outcome = digest.outcome_label(record)
         message, _, rest = redact(record.error or "").strip().partition("\n")
-        message, rest = shorten(message.rstrip(), LONGEST_LINE), rest[-_READ_CHARACTERS:]
+        message = shorten(message.rstrip(), LONGEST_LINE)
+        rest = _RANK.sub("", rest[-_READ_CHARACTERS:])
         evidence = ""
         key: tuple[str, ...]
         if outcome == "oom":  # It strikes at any line, and its message is mostly figures.
             key = (outcome, record.exhausted or message.partition(":")[0])
             message = _TWO_SENTENCES.sub(r"\1", message)
         else:
-            said = place = ""
-            if outcome != "timeout":
-                said, place = _last_words(message, rest) if outcome == "error" else "", _place(rest)
+            said = _last_words(message, rest) if outcome == "error" else ""
+            place = _place(rest) if outcome != "timeout" else ""
             evidence = "\n".join(shorten(line, LONGEST_LINE) for line in (said, place) if line)
             key = (outcome, _FIGURE.sub("#", f"{message}\n{said}"), place)
         trials = groups[key].trials if key in groups else []
@@ -60,9 +61,9 @@ def _place(traceback: str) -> str:
     frames = _FRAME.findall(traceback)
     if "most recent call first" in traceback:
         frames.reverse()
-    own = [frame for frame in frames if not _NOT_THE_USERS.search(frame[0])]
     if not frames:
         return ""
+    own = [frame for frame in frames if not _NOT_THE_USERS.search(frame[0])]
     file, line, function, code = (own or frames)[-1]
     return f"{PurePosixPath(file).name}:{line} in {function}" + f": {code}" * bool(code)
 

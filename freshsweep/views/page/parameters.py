@@ -147,7 +147,7 @@ def _axis(column: Column) -> Plotly:
             texts = distinct_labels([column.categories[int(level)] for level in levels], 20)
         axis["ticktext"] = list(map(plots.label, texts))
     if column.categories is not None:
-        axis["range"] = [-0.5, len(column.categories) - 0.5]
+        axis |= {"range": [-0.5, len(column.categories) - 0.5], "ticklabeloverflow": "allow"}
     elif column.positive and levels[-1] >= 10 * levels[0]:
         axis |= {"type": "log", "exponentformat": "e"}
     return axis

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from freshsweep.model.record import TrialRecord
+from freshsweep.model.record import Report, TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.prediction.observations import thinned
 from freshsweep.views import digest
@@ -29,11 +29,11 @@ class CurveName(NamedTuple):
 def curves_of(sweep: Sweep, record: TrialRecord) -> dict[CurveName, Samples]:
     """Those that have a point. Where a figure is unknown, its step is left out."""
     reports = record.reports
-    name = "reported value"
-    if sweep.metric_names and len(sweep.directions) == 1:
-        name = f"reported {digest.objective_name(sweep, 0)}"
     curves: dict[CurveName, Samples] = {
-        CurveName("report", name): [(one.step, one.value) for one in reports],
+        **{
+            CurveName("report", f"reported {n}"): one
+            for n, one in _reported(sweep, reports).items()
+        },
         **{CurveName("metric", name): samples for name, samples in record.metrics.items()},
         CurveName("bytes", "GPU memory"): [(r.step, r.gpu_bytes) for r in reports if r.gpu_bytes],
         CurveName("bytes", "host memory"): [
@@ -42,6 +42,18 @@ def curves_of(sweep: Sweep, record: TrialRecord) -> dict[CurveName, Samples]:
         CurveName("seconds", "time"): [(r.step, r.time_s) for r in reports if r.time_s is not None],
     }
     return {name: samples for name, samples in curves.items() if samples}
+
+
+def _reported(sweep: Sweep, reports: Sequence[Report]) -> dict[str, Samples]:
+    """With several objectives, a report has a value for each, or one that may belong to any."""
+    count = len(sweep.directions)
+    if count > 1 and (lists := [(r.step, r.values) for r in reports if r.values]):
+        return {
+            digest.objective_name(sweep, i): [(step, one[i]) for step, one in lists if i < len(one)]
+            for i in range(count)
+        }
+    name = digest.objective_name(sweep, 0) if count == 1 else "value"
+    return {name: [(one.step, one.value) for one in reports]}
 
 
 def sketch(samples: Samples, most: int) -> tuple[list[int], list[float | None]]:

@@ -21,7 +21,7 @@ from freshsweep.views.text import (
 )
 
 LONGEST_CELL = 36
-LONGEST_KEY = 1000
+LONGEST_KEY = 300
 MOST_EXTRA_COLUMNS = 8
 
 Cell = tuple[str, float | str | None] | str | int | None
@@ -81,7 +81,7 @@ def of(sweep: Sweep, failures: Sequence[FailureGroup]) -> SortableTable:
         add(name, "param", _column(name, params), f"params.{name}")
     times = (_figure(record.duration_s, format_duration) for record in records)
     add("time", "own", times, "duration")["unit"] = "seconds"
-    latest = [{name: all[-1][1] for name, all in r.metrics.items() if all} for r in records]
+    latest = [{name: one[-1][1] for name, one in r.metrics.items() if one} for r in records]
     for name in _commonest(latest):
         add(name, "metric", _column(name, latest), f"metrics.{name}")["hint"] = "as last logged"
     attrs = [{k: v for k, v in r.user_attrs.items() if _is_brief(v)} for r in records]

@@ -169,31 +169,23 @@ def _chart(lanes: Sequence[Lane], clock: Clock, mark_recycles: bool) -> Chart:
         | {"line": {"dash": "dot", "width": 1, "color": plots.INK}}
         for ended, _ in clock.pauses
     ]
-    names = distinct_labels(list(map(one_line, headings)), 48)
-    y_axis = {
-        "tickvals": list(headings.values()),
-        "ticktext": list(map(plots.label, names)),
-        "ticklabelposition": "inside",
-        "ticklabelstandoff": 0,
-        "range": [bottom + 2, 0],
-        "showgrid": False,
-        "zeroline": False,
-    }
-    x_axis: Plotly = {"title": {"text": f"{unit} since the start"}, "zeroline": False}
-    x_axis |= {"anchor": "free", "position": 0}  # Or Plotly drops the ticks below the names.
+    texts = distinct_labels(list(map(one_line, headings)), 48)
+    names = [
+        {"text": plots.label(text), "xref": "paper", "x": 0, "xanchor": "left", "y": y}
+        | {"showarrow": False, "borderpad": 0}
+        for text, y in zip(texts, headings.values(), strict=True)
+    ]
+    margin = {"l": 6, "r": 6, "t": 8, "b": 40}
+    x_axis = {"title": {"text": f"{unit} since the start"}, "zeroline": False}
     return Chart(
         "attempts",
         "attempts over time",
         traces,
         x_axis | {"range": [0, clock.total / seconds * 1.01 or 1]},
-        y_axis,
+        {"range": [bottom + 2, 0], "visible": False},
         height=round(bottom) + 110,
         wide=True,
-        layout={
-            "barmode": "overlay",
-            "shapes": pauses,
-            "margin": {"l": 6, "r": 6, "t": 8, "b": 40},
-        },
+        layout={"barmode": "overlay", "shapes": pauses, "annotations": names, "margin": margin},
     )
 
 

@@ -33,6 +33,8 @@ LOG_LINES = 40
 FAVOURED = 10
 """So many of the best trials get the most of everything."""
 _LOG_WINDOW = 1 << 15
+_LONGEST_PASSWORD = 2048
+_LONGEST_UNSHARED = 24
 _ESCAPE_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 Details = dict[str, Any]
@@ -58,7 +60,8 @@ class DetailWriter:
         self._curve_names: Repeats[CurveName] = Repeats()
         best = digest.best_trials(records, sweep.directions)[:FAVOURED]
         self._favoured = {record.number for record in best}
-        curves = sum(min(4 * bool(r.reports) + len(r.metrics), MOST_CURVES) for r in records)
+        reported = len(sweep.directions) + 3  # With the time, and two kinds of memory.
+        curves = sum(reported * bool(r.reports) + min(len(r.metrics), MOST_CURVES) for r in records)
         self._points = min(max(ALL_POINTS // (curves or 1), FEWEST_POINTS), MOST_POINTS)
         self._error_room = _room({record.error for record in records if record.error})
         self._attribute_room = _room(record for record in records if record.user_attrs)
@@ -99,12 +102,7 @@ class DetailWriter:
         details = {
             "facts": " · ".join(answer.facts_of(record)),
             "values": list(map(str, record.values or ())),
-            "params": [
-                # The script spells the argument itself where that takes no quoting.
-                (text(one.name), one.value)
-                + (text(one.argument),) * (one.argument != f"--{one.name[1:-1]}={one.value}")
-                for one in answer.exact_parameters(record)
-            ],
+            "params": list(map(self._parameter, answer.exact_parameters(record))),
             "attrs": self._attributes(record, is_favoured),
             "memory": [(text(label), size) for label, size in _memory_rows(record)],
             "attempts": list(map(_attempt_in_words, record.history[-MOST_ATTEMPTS:])),
@@ -123,6 +121,13 @@ class DetailWriter:
             "retryOf": [record.retry_of] * (record.retry_of is not None),
         }
         return {key: value for key, value in details.items() if value}
+
+    def _parameter(self, exact: answer.ExactParameter) -> list[int | str]:
+        """The script spells the argument itself where that takes no quoting."""
+        value = self._texts(exact.value) if len(exact.value) > _LONGEST_UNSHARED else exact.value
+        if exact.argument == f"--{exact.name[1:-1]}={exact.value}":
+            return [self._texts(exact.name), value]
+        return [self._texts(exact.name), value, self._texts(exact.argument)]
 
     def _attributes(self, record: TrialRecord, is_favoured: bool) -> list[tuple[int, str]]:
         pairs = list(record.user_attrs.items())[:MOST_ATTRIBUTES]
@@ -180,7 +185,7 @@ def _log_end(log: Path, room: int) -> str:
         start = file.seek(max(file.seek(0, os.SEEK_END) - _LOG_WINDOW, 0))
         text = file.read(_LOG_WINDOW).decode(errors="replace")
     # The window may begin inside a password, which could then not be recognized.
-    lines = _as_a_terminal_shows(text)[2048 if start and "\r" not in text else 0 :].split("\n")
+    lines = _as_a_terminal_shows(redact(text)[_LONGEST_PASSWORD if start else 0 :]).split("\n")
     lines = lines[1:] if start and len(lines) > 1 else lines
     end = "\n".join(lines[-LOG_LINES:])
     if len(end) <= room:

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+import textwrap
 
 import optuna
 import pytest
@@ -101,7 +102,10 @@ def test_failures_are_grouped_by_message_and_place_but_not_by_their_numbers():
         ("error", raised("AssertionError", 5, "assert lr < 1")),
         ("error", raised("AssertionError", 8, "assert width % 8 == 0")),
         *(("error", raised(f"ValueError: got {n}", 3, "check()")) for n in ("7", "-0.5", "1e-05")),
-        ("error", exited(1, raised("KeyError: 'depth'", 2, "config[name]"))),
+        (
+            "error",
+            exited(1, textwrap.indent(raised("KeyError: 'depth'", 2, "config[name]"), "[rank1]: ")),
+        ),
         ("error", exited(1, "cannot open shard 12")),
         ("error", exited(1, "cannot open shard 7")),
         ("error", exited(2, "cannot open shard 7")),
@@ -136,13 +140,20 @@ def test_long_choices_keep_different_labels():
         for n, name in zip(range(12), itertools.cycle(names))
     ]
     ticks = parameters.section(sweep(records)).charts[0].x["ticktext"]
-    assert [tick[:4] for tick in ticks] == ["…L12", "…L6-"]
+    assert ticks == ["…L12…", "…L6…"]
 
 
 def test_a_thinned_curve_keeps_its_ends_and_its_spike():
     samples = [(step, {4321: 99.0, 777: -1.0}.get(step, 1.0)) for step in range(9999)]
     steps, values = step_charts.sketch([*samples, (9999, math.nan)], 20)
     assert len(steps) <= 20 and {0, 777, 4321, 9999} <= set(steps) and values[-1] is None
+
+
+def test_each_objective_that_is_reported_has_its_curve():
+    reports = [Report(step=step, value=0.5, values=[0.5, step]) for step in range(2)]
+    whole = sweep([trial(reports=reports)], directions=["minimize"] * 2, metric_names=["a", "b"])
+    drawn = {chart.title: chart.traces[0]["y"] for chart in step_charts.section(whole).charts}
+    assert drawn == {"reported a by step": [0.5, 0.5], "reported b by step": [0, 1]}
 
 
 def test_a_trial_whose_memory_grows_is_among_the_curves():

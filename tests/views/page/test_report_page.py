@@ -99,7 +99,7 @@ def test_a_sweep_on_gpus(show):
     assert count(page, "#gpu-peak .scatterlayer .point") == 120
     assert count(page, "#value-0 .scatterlayer .trace:first-child .point") == len(complete)
     assert count(page, "#attempts .barlayer .point") == 120
-    assert page.texts("#attempts .ytick") == ["GPU 0", "GPU 1"]
+    assert page.texts("#attempts .annotation-text") == ["GPU 0", "GPU 1"]
     assert "recycle" in page.texts("#attempts .legendtext")
 
     assert sort_by(page, "lr") == [f"{r:.6g}" for r in sorted(r.params["lr"] for r in records)[:50]]
@@ -127,7 +127,7 @@ def test_one_trial_without_a_gpu_on_a_phone(show):
     page = show(training_sweep(1, gpu=False), width=400, height=4000)
     assert count(page, "#host-peak .scatterlayer .point") == 1
     assert page.texts("#host-peak .xtick") == ["0"]
-    assert page.texts("#attempts .ytick") == ["CPU"]
+    assert page.texts("#attempts .annotation-text") == ["CPU"]
     assert not any("GPU" in text for text in page.texts("th, figcaption, .words"))
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -225,8 +225,13 @@ def test_what_is_copied_is_exact_and_a_shell_reads_it_back(show, tmp_path):
 
     open_trial(page, 7)
     assert to_copy(page, "#trial") == copies
+    page.evaluate("""{
+        const button = document.querySelector("#trial .to-copy button");
+        window.said = new Promise(resolve => new MutationObserver(() => resolve(button.textContent))
+            .observe(button, {childList: true}));
+    } 0""")
     page.press("#trial .to-copy button")
-    page.wait_until("document.querySelector('#trial .to-copy button').textContent == 'Copied'")
+    assert page.evaluate("said") == "Copied"
     go_back(page)
     page.evaluate("document.querySelector('#filter').focus()")
     page.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
@@ -287,6 +292,7 @@ def test_a_failure_is_followed_to_its_log_and_back_returns(show, tmp_path):
     first, second, *rest = (r for r in whole.records if r.outcome == "error")
     whole.records[second.number] = second.model_copy(
         update={"retry_of": first.number, "user_attrs": {"folds": [1, 2]}}
+        | {"metrics": {"loss": [(0, 4.0), (1, 3.0), (0, 2.0), (1, 1.0)]}}
     )
     page = show(whole, height=700)
     assert page.texts("#failures .evidence") == ["train.py:12 in objective: step(lr)"]
@@ -309,6 +315,8 @@ def test_a_failure_is_followed_to_its_log_and_back_returns(show, tmp_path):
     page.press("#trial-after")
     page.wait_for(f"#trial a[href='#trial-{first.number}']")
     assert "[1, 2]" in page.texts("#trial .pairs td")
+    page.scroll_to("#trial .chart")
+    assert count(page, "#trial figure:nth-child(2) .js-line") == 2
     go_back(page)
     assert (column(page, "trial"), page.evaluate("scrollY")) == (failed, place)
 
@@ -331,11 +339,11 @@ def test_a_phone_in_the_dark(show):
     assert not page.evaluate(f"[...document.querySelectorAll('html, .top *')].some({cut_off})")
 
     page.scroll_to("#attempts")
-    labels = "#attempts :is(.ytick text, .xtick text, .xtitle, .legendtext, .barlayer .point)"
+    labels = "#attempts :is(.annotation-text, .xtick text, .xtitle, .legendtext, .barlayer .point)"
     boxes = page.evaluate(
         f"[...document.querySelectorAll('{labels}')].map(n => n.getBoundingClientRect().toJSON())"
     )
-    assert len(boxes) > 35
+    assert len(boxes) > 35 and count(page, "#attempts .xtick") > 2
     for a, b in itertools.combinations(boxes, 2):
         across = min(a["right"], b["right"]) - max(a["left"], b["left"])
         assert min(across, min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])) < 1

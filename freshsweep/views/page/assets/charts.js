@@ -2,6 +2,7 @@
 
 const MOST_HOVER_PARAMS = 10;
 const PIXELS_A_MARK = 7;
+const SETTLE_MS = 80;
 const figures = new WeakMap();
 const escaped = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 const clipped = (text, limit = 36) => (text.length > limit ? `${text.slice(0, limit - 1)}…` : text);
@@ -48,7 +49,8 @@ function withDefaults({ data, layout }, node) {
     automargin: true,
     ticklabelstandoff: 4,
   };
-  const titled = (own) => ({ ...axis, ...own, title: { standoff: 8, font: { size: 12 }, ...own.title } });
+  const title = { standoff: 8, font: { size: 12 } };
+  const titled = (own) => ({ ...axis, ...own, title: { ...title, ...own.title } });
   const isTouched = matchMedia("(any-pointer: coarse)").matches || navigator.maxTouchPoints > 0;
   return {
     data,
@@ -71,8 +73,16 @@ function withDefaults({ data, layout }, node) {
   };
 }
 
+// Where the steps start again, as in the next fold, so does the line.
+function breakAtRestarts(trace) {
+  const broken = (values) =>
+    values.flatMap((value, index) => (trace.x[index] < trace.x[index - 1] ? [null, value] : value));
+  [trace.x, trace.y] = [broken(trace.x), broken(trace.y)];
+}
+
 // A trace names the trial of each point in `customdata`, or that of its whole line in `meta`.
 function prepareTrace(trace, layout, node) {
+  if (!trace.customdata) breakAtRestarts(trace);
   if (trace.customdata && trace.hoverinfo !== "skip") {
     const extra = trace.hovertext;
     trace.hoverinfo = "text";
@@ -108,11 +118,13 @@ async function drawChart(node) {
   node.dataset.state = "drawn";
 }
 
-// Thousands of points take a while to draw, so a chart waits until it is about to be seen.
+// Thousands of points take a while to draw, so a chart waits until it stays in view.
+const timers = new WeakMap();
 const chartWatcher = new IntersectionObserver(
   (entries) => {
     for (const { isIntersecting, target } of entries) {
-      if (isIntersecting) setTimeout(drawChart, 0, target);
+      clearTimeout(timers.get(target));
+      if (isIntersecting) timers.set(target, setTimeout(drawChart, SETTLE_MS, target));
     }
   },
   { rootMargin: "100px" },

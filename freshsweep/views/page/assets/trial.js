@@ -25,11 +25,12 @@ function pairs(rows) {
   return rows.length > 0 && make("table", { className: "pairs" }, ...lines);
 }
 
-function copyRows(number, { params = [], folder, replay }) {
-  const json = params.map(([name, value]) => `${details.texts[name]}: ${value}`);
-  const words = params.map(
-    ([name, value, word]) => details.texts[word] ?? `--${JSON.parse(details.texts[name])}=${value}`,
-  );
+// What many trials share is kept once, and given by its index.
+const shared = (text) => (typeof text === "number" ? details.texts[text] : text);
+
+function copyRows(number, params, { folder, replay }) {
+  const json = params.map(([name, value]) => `${name}: ${value}`);
+  const words = params.map(([name, value, word]) => word ?? `--${JSON.parse(name)}=${value}`);
   const rows = [
     ["JSON", params.length > 0 && `{${json.join(", ")}}`],
     ["arguments", words.join(" ")],
@@ -83,11 +84,12 @@ function relatives(number, { retryOf = [] }) {
 
 function trialParts(number) {
   const trial = details.trials[number];
-  const { values = [], params = [], attrs = [], memory = [], findings = [], attempts = [] } = trial;
+  const { values = [], attempts = [] } = trial;
+  const [params, attrs, memory, findings] = ["params", "attrs", "memory", "findings"].map((key) =>
+    (trial[key] ?? []).map((texts) => texts.map(shared)),
+  );
   const row = rowsByNumber.get(number);
-  const text = (index) => details.texts[index];
-  const named = (rows) => rows.map(([name, value]) => [text(name), value]);
-  const block = (id, index) => index && make("pre", { id, tabIndex: 0 }, text(index[0]));
+  const block = (id, index) => index && make("pre", { id, tabIndex: 0 }, shared(index[0]));
   const gauges = table.columns.flatMap(({ name, kind }, column) =>
     kind === "memory" && name !== "peak" && row[column][1] !== null ? [[name, row[column][0]]] : [],
   );
@@ -106,7 +108,7 @@ function trialParts(number) {
     trial.failed && log,
     part(
       "Findings",
-      ...findings.map(([title, words]) => make("p", {}, make("b", {}, text(title)), "\n", text(words))),
+      ...findings.map(([title, words]) => make("p", {}, make("b", {}, title), "\n", words)),
     ),
     make(
       "div",
@@ -114,13 +116,13 @@ function trialParts(number) {
       make(
         "div",
         {},
-        part("Parameters", pairs(named(params).map(([name, value]) => [name.slice(1, -1), value]))),
-        part("Attributes", pairs(named(attrs))),
+        part("Parameters", pairs(params.map(([name, value]) => [name.slice(1, -1), value]))),
+        part("Attributes", pairs(attrs)),
       ),
-      part("Memory", pairs([...gauges, ...named(memory)])),
+      part("Memory", pairs([...gauges, ...memory])),
     ),
     part("Curves", curves, trial.thinned && make("p", { className: "quiet" }, thinned)),
-    part("To copy", copyRows(number, trial)),
+    part("To copy", copyRows(number, params, trial)),
     !trial.failed && log,
     part("Attempts", ...attempts.map((words) => make("p", { className: "quiet" }, words))),
   ].filter(Boolean);
