@@ -22,7 +22,7 @@ _AFFORDABLE_S = 30e-6
 _EXACT_READINGS = 100
 
 
-class _Level:
+class _Highs:
     """The highs of one kind of memory. Each must add half of what those before it have."""
 
     def __init__(self, memory: MemoryKind, size: int) -> None:
@@ -39,7 +39,7 @@ class StepGauge:
 
     def __init__(self, began: float, tell: Callable[[Rising], object]) -> None:
         self.began, self._tell = began, tell
-        self._levels: dict[MemoryKind, _Level] = {}
+        self._levels: dict[MemoryKind, _Highs] = {}
         self._count = 0
         self._sizes: tuple[int | None, int | None] = (None, None)
         self._least_cost_s, self._good_until, self._looked_s = math.inf, 0.0, 0.0
@@ -83,14 +83,14 @@ class StepGauge:
 
     def _watch(self, memory: MemoryKind, size: int) -> None:
         if (level := self._levels.get(memory)) is None:
-            self._levels[memory] = _Level(memory, size)
+            self._levels[memory] = _Highs(memory, size)
         elif size >= level.next:
             is_first, level.warm = level.warm is None, level.warm or size
             level.next = size + max(_NOTABLE[memory], (size - level.warm) // 2)
             if not is_first:
                 self._tell(self._rising(memory, level, size))
 
-    def _rising(self, memory: MemoryKind, level: _Level, size: int) -> Rising:
+    def _rising(self, memory: MemoryKind, level: _Highs, size: int) -> Rising:
         began, room = time.thread_time(), None
         may_look = self._looked_s < _FREE_LOOKS_S + _LOOKING_SHARE * (time.monotonic() - self.began)
         with suppress(Exception):  # The finding then says less. It must not cost the trial.
