@@ -96,7 +96,8 @@ def section(sweep: Sweep) -> Section:
         numbers = format_numbers(record.number for record in growing)
         noun = "trial" if len(growing) == 1 else "trials"
         sentences.append(f"Memory rises from step to step in {noun} {numbers}; see the findings.")
-    return Section("curves", title, sentences, charts)
+    footnote = "Memory is read at each report. The peak within a step can be much higher."
+    return Section("curves", title, sentences, charts, footnote * (names[-1].kind == "bytes"))
 
 
 def _chosen(
