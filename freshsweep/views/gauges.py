@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from freshsweep.model.record import Memory, Profile, TrialRecord
 from freshsweep.model.sweep import AnyBrief
-from freshsweep.prediction.observations import Figure
 from freshsweep.views.text import UNKNOWN, format_size, one_line
 
 Sized = list[tuple[TrialRecord, int]]
@@ -25,6 +24,8 @@ def _host_added(memory: Memory) -> int | None:
 
 def _gpu_needed(memory: Memory) -> int | None:
     if memory.gpu_peak_reserved_bytes:
+        from freshsweep.prediction.observations import Figure  # NumPy would slow every command.
+
         return Figure.GPU_HELD.of(memory)
     return memory.gpu_peak_process_bytes or memory.gpu_peak_allocated_bytes or None
 
