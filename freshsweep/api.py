@@ -14,6 +14,7 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.config import Config, load_config, make_settings, with_overrides
+from freshsweep.config.mistakes import refusing
 from freshsweep.errors import ConfigError, Interrupted
 from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
@@ -59,6 +60,7 @@ def optimize(
     several = n_jobs == -1 or (n_jobs == 1 and settings.get("per_gpu", 1) != 1)
     settings.setdefault("parallel", "auto" if several else n_jobs)
     checked = with_callers_threads(make_settings(**settings, timeout=timeout))
+    refusing(lambda: checked.check_objectives(len(study.directions)))
     goal = Goal(
         trials=math.inf if n_trials is None else max(0, n_trials),
         timeout=checked.timeout,

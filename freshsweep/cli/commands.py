@@ -100,8 +100,11 @@ def status(sweep: SweepPlace) -> None:
     """Show outcomes, the best trial, running trials, memory and findings."""
     _keep_garbage()
     from freshsweep.views.terminal.status import print_status
+    from freshsweep.views.terminal.under_way import Latest
 
-    print_status(_find(sweep).outline())
+    stored = _find(sweep)
+    outline = stored.outline()
+    print_status(outline, Latest.of(stored, len(outline.records)))
 
 
 @app.command()
@@ -116,13 +119,106 @@ def show(sweep: SweepPlace, number: Number) -> None:
     print_trial(facts, pick(stored.trials, facts.directions, number))
 
 
+@app.command("list")
+def list_sweeps(
+    folder: Annotated[Path, typer.Argument(help="[default: the current one]")] = Path(),
+) -> None:
+    """Show the sweeps below a folder: progress, best value, driver and size on disk."""
+    from freshsweep.views.terminal.sweep_list import print_sweeps
+
+    print_sweeps(folder)
+
+
 @app.command()
-def export(sweep: SweepPlace, form: Annotated[Data, typer.Option("--format")] = Data.json) -> None:
+def logs(
+    sweep: SweepPlace,
+    number: Number,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the trial ends.")] = False,
+) -> None:
+    """Print a trial's output."""
+    from freshsweep.views.terminal.following import print_log
+
+    print_log(_find(sweep), number, follow=follow)
+
+
+@app.command()
+def best(sweep: SweepPlace, form: LookOption = Look.text) -> None:
+    """Show the best trial's exact parameters and its folder."""
+    _keep_garbage()
+    from freshsweep.views.terminal.best_trial import print_best
+
+    print_best(_find(sweep), as_json=form == Look.json)
+
+
+@app.command()
+def stop(
+    sweep: SweepPlace,
+    number: Annotated[str | None, typer.Argument(help="The trial to end.")] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Let the running trials finish.")] = False,
+) -> None:
+    """End one trial for good, or stop the sweep as Ctrl-C does."""
+    from freshsweep.cli import requesting
+
+    if number is None:
+        requesting.stop_sweep(_find(sweep), drain=drain)
+    elif drain:
+        raise typer.BadParameter("--drain is for the whole sweep; give it no trial's number.")
+    else:
+        requesting.stop_trial(_find(sweep), number)
+    raise OwnStatus(0)
+
+
+@app.command("set")
+def set_keys(
+    sweep: SweepPlace, changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...")]
+) -> None:
+    """Change trials, parallel, per_gpu or trial_timeout of a running sweep."""
+    from freshsweep.cli import requesting
+
+    requesting.change(_find(sweep), changes)
+    raise OwnStatus(0)
+
+
+@app.command()
+def add(
+    sweep: SweepPlace, values: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...")]
+) -> None:
+    """Enqueue a parameter set. What it leaves out is sampled."""
+    from freshsweep.cli import requesting
+
+    requesting.add(_find(sweep), values)
+    raise OwnStatus(0)
+
+
+@app.command()
+def retry(
+    sweep: SweepPlace,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[NUMBER]... [KEY=VALUE]...")
+    ] = None,
+) -> None:
+    """Run the parameters of the failed trials, or of those named, as new trials."""
+    from freshsweep.cli import retrying
+
+    raise OwnStatus(retrying.retry(sweep, arguments or []))
+
+
+@app.command()
+def export(
+    sweep: SweepPlace,
+    form: Annotated[Data, typer.Option("--format")] = Data.json,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="CSV with a row for each reported or logged value.")
+    ] = False,
+) -> None:
     """Print every trial's record."""
     from freshsweep.views.export import to_csv, to_json
     from freshsweep.views.terminal.printer import write_stdout
 
-    write_stdout((to_csv if form == Data.csv else to_json)(_find(sweep).read().records))
+    read = _find(sweep).read()
+    records, names = read.records, read.metric_names
+    as_csv = steps or form == Data.csv
+    write_stdout(to_csv(records, names, steps=steps) if as_csv else to_json(records, names))
 
 
 @app.command()

@@ -2,14 +2,13 @@
 
 import os
 import socket
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from freshsweep.config import Config, load_config
 from freshsweep.config.mistakes import closest, refusing, shown
 from freshsweep.config.reading.overrides import read_override
 from freshsweep.errors import Halted, Interrupted, Refused
-from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.orchestrator import solo
 from freshsweep.orchestrator.confirmation.reruns import Reruns, new_folder
@@ -17,7 +16,7 @@ from freshsweep.orchestrator.pool.devices import local_gpus
 from freshsweep.orchestrator.pool.environment import cluster_of
 from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
-from freshsweep.orchestrator.skipping.points import point_of
+from freshsweep.orchestrator.study.other_sweeps import best_distinct
 from freshsweep.storage import backends
 from freshsweep.storage.confirmations import keep_confirmation
 from freshsweep.storage.lookup import StoredSweep, find_sweep
@@ -38,7 +37,8 @@ def confirm(place: str, overrides: list[str], top: int, seeds: int, *, as_json: 
             raise Refused(f"{option} is {count}; give 1 or more.")
     stored, lines = find_sweep(place), RerunLines()
     sweep = stored.read()
-    chosen = best_distinct(sweep, top)
+    if not (chosen := best_distinct(sweep.records, sweep.directions, top)):
+        raise Refused(f"There is no trial to confirm: {digest.why_no_best(sweep.records)}.")
     if len(chosen) * seeds > MOST_RUNS:
         raise Refused(f"That is more than {MOST_RUNS:,} runs; lower --top or --seeds.")
     config = _config_for(stored, place, overrides, lines)
@@ -64,25 +64,6 @@ def confirm(place: str, overrides: list[str], top: int, seeds: int, *, as_json: 
     finally:
         print_confirmation(confirmation, sweep, as_json=as_json)
     return 0 if confirmation.compared else 1
-
-
-def best_distinct(sweep: Sweep, top: int) -> list[TrialRecord]:
-    """Each parameter set once. With several objectives, the Pareto front comes before what is
-    behind it, and within it the objectives take turns to name their best."""
-    losses = {one.number: digest.losses(one, sweep.directions) or () for one in sweep.records}
-    left = [one for one in sweep.records if losses[one.number]]
-    if not left:
-        raise Refused(f"There is no trial to confirm: {digest.why_no_best(sweep.records)}.")
-    chosen: list[TrialRecord] = []
-    points: dict[int, Hashable] = {one.number: point_of(one.params) for one in left}
-    front: list[TrialRecord] = []
-    while left and len(chosen) < top:
-        front = front or digest.best_trials(left, sweep.directions)
-        objective = len(chosen) % len(sweep.directions)
-        chosen.append(best := min(front, key=lambda one: losses[one.number][objective]))
-        left = [one for one in left if points[one.number] != points[best.number]]
-        front = [one for one in front if points[one.number] != points[best.number]]
-    return chosen
 
 
 def _config_for(

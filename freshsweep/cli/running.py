@@ -11,10 +11,11 @@ from freshsweep.config import Config, load_config, parse_value
 from freshsweep.config.variables import shown_argument
 from freshsweep.errors import Halted, Interrupted, Refused
 from freshsweep.model.record import TrialRecord
-from freshsweep.model.sweep import Observer
+from freshsweep.model.sweep import Observer, Sweep
 from freshsweep.orchestrator import launch, solo
 from freshsweep.orchestrator.opening import open_config
 from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.run import Run
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.views import digest
 from freshsweep.views.export import to_json
@@ -28,7 +29,7 @@ from freshsweep.views.text import clean, format_params
 P = ParamSpec("P")
 
 
-def _stoppable(command: Callable[P, int]) -> Callable[P, int]:
+def stoppable(command: Callable[P, int]) -> Callable[P, int]:
     @functools.wraps(command)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> int:
         try:
@@ -43,14 +44,29 @@ def _say(text: str) -> None:
     print(clean(text), file=sys.stderr)
 
 
-@_stoppable
+@stoppable
 def run(config: Config, arguments: list[str], pool: Pool) -> int:
-    command = shlex.join(["freshsweep", "run", *map(shown_argument, arguments)])
+    command = command_line("run", arguments)
+    work = functools.partial(launch.run_config, pool=pool, resume_command=command)
+    status, sweep = drive(config, work, command)
+    if status is not None:
+        return status
+    return 0 if sweep and any(record.state == "COMPLETE" for record in sweep.records) else 1
+
+
+def command_line(name: str, arguments: list[str]) -> str:
+    return shlex.join(["freshsweep", name, *map(shown_argument, arguments)])
+
+
+def drive(
+    config: Config, work: Callable[[Run, Config], None], command: str
+) -> tuple[int | None, Sweep | None]:
+    """Gives the exit status if the run was stopped, and the sweep as it was left."""
     stop: Halted | Interrupted | None = None
     remarks: list[str] = []
     with LiveDisplay(remarks=remarks) as display, open_config(config, display) as held:
         try:
-            launch.run_config(held, config, pool, command)
+            work(held, config)
         except (Halted, Interrupted) as error:
             stop = error
         sweep = held.sweep(alive=False) if held.has_begun else None
@@ -62,8 +78,7 @@ def run(config: Config, arguments: list[str], pool: Pool) -> int:
     if stop is not None:
         _say(f"freshsweep: {stop}" if isinstance(stop, Halted) else "Stopped.")
         _say(f"To resume, run the same command: {command}")
-        return stop.exit_status
-    return 0 if sweep and any(record.state == "COMPLETE" for record in sweep.records) else 1
+    return None if stop is None else stop.exit_status, sweep
 
 
 class _Commentary(Observer):
@@ -80,7 +95,7 @@ class _Commentary(Observer):
             _say(f"{format_params(record.params)}: {record.outcome}")
 
 
-@_stoppable
+@stoppable
 def check(target: str, overrides: list[str], *, as_json: bool) -> int:
     config = load_config(target, overrides)
     records = solo.check(config, _Commentary())
@@ -95,7 +110,7 @@ def check(target: str, overrides: list[str], *, as_json: bool) -> int:
     return int(failed is not None or any(finding.is_leak for finding in findings))
 
 
-@_stoppable
+@stoppable
 def compare(target: str, arguments: list[str], *, as_json: bool) -> int:
     space = load_config(target).space
     values: dict[str, list[Any]] = {}
@@ -126,7 +141,7 @@ def _listed_values(text: str) -> list[Any]:
     return [parse_value(item) for item in text.split(",")]
 
 
-@_stoppable
+@stoppable
 def replay(place: str, number: str, overrides: list[str]) -> int:
     stored = find_sweep(place)
     before = digest.pick(stored.trials, stored.facts().directions, number)

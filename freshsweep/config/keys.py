@@ -90,6 +90,7 @@ class Config(Settings):
     sampler: Annotated[Algorithm, Check(SAMPLERS.read)] = _DEFAULT_SAMPLER
     pruner: Annotated[Algorithm, Check(PRUNERS.read)] = _DEFAULT_PRUNER
     enqueue: Annotated[list[dict[str, Any]], Check(_points)] = []
+    extends: Annotated[Path | None, Check(locations.check_folder)] = None
 
     @classmethod
     def restore(cls, data: Mapping[str, Any]) -> Self:
@@ -192,6 +193,7 @@ class Config(Settings):
         elif self.metric or self.result != "last":
             key = "metric" if self.metric else "result"
             raise Mistake("is for a command; an objective returns its value, so remove it", key)
+        self.check_objectives(len(self.direction))
         if self.dir is None and not _is_folder_name(self.name):
             raise Mistake(f"{shown(self.name)} cannot name a folder; change it, or set dir", "name")
         if self.sampler.name == "grid":

@@ -20,7 +20,7 @@ _STORAGE_FORMS = "write sqlite:///study.db, journal:study.log or postgresql://us
 def located(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     """The values, with the paths among them taken from `base`."""
     result = dict(values)
-    for key in ("dir", "cwd", "warm_start"):
+    for key in ("dir", "cwd", "warm_start", "extends"):
         folder = values.get(key)
         if isinstance(folder, Path) or (isinstance(folder, str) and folder.strip()):
             result[key] = absolute(folder, base)

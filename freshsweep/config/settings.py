@@ -90,6 +90,11 @@ def _ignored(value: object) -> list[str]:
     return [scalars.under(pattern, item, index) for index, item in enumerate(value)]
 
 
+def _target(value: object) -> float | list[float]:
+    numbers = [scalars.number(item) for item in scalars.listed(value)]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
 def _trackers(value: object) -> list[str]:
     return list(dict.fromkeys(map(one_of(*get_args(Tracker)), scalars.listed(value))))
 
@@ -117,7 +122,7 @@ class Settings(Model):
     skip_oom: Annotated[bool, Check(scalars.switch)] = False
     forbid: Annotated[list[dict[str, Any]], Check(read_conditions)] = []
     duplicates: Annotated[Literal["run", "skip"], Check(one_of("run", "skip"))] = "run"
-    target: Annotated[float | None, Check(optional(scalars.number))] = None
+    target: Annotated[float | list[float] | None, Check(optional(_target))] = None
     patience: Annotated[int | None, Check(optional(whole(1)))] = None
     warm_start: Annotated[Path | None, Check(check_folder)] = None
     prune_by: Annotated[int | None, Check(optional(whole(0)))] = None
@@ -132,6 +137,19 @@ class Settings(Model):
     def rank_count(self) -> int | None:
         """None unless a trial's processes get torchrun's variables."""
         return self.ranks or (self.gpus if self.gpus != "auto" and self.gpus > 1 else None)
+
+    @property
+    def targets(self) -> list[float]:
+        return scalars.listed(self.target) if self.target is not None else []
+
+    def check_objectives(self, count: int) -> None:
+        """The keys that name objectives must fit the study's."""
+        if self.target is not None and len(self.targets) != count:
+            problem = f"has {len(self.targets)} value(s), and there are {count} objective(s)"
+            raise Mistake(f"{problem}; give one for each", "target")
+        if self.prune_by is not None and self.prune_by >= count:
+            problem = f"is {self.prune_by}, and objectives count from 0"
+            raise Mistake(f"{problem}; the last one is {count - 1}", "prune_by")
 
     @property
     def home(self) -> Path:

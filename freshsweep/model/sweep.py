@@ -46,6 +46,7 @@ class TrialOutline(NamedTuple):
     feasible: bool
     memory: Memory
     findings: Sequence[Finding]
+    retry_of: int | None = None
 
 
 Brief = TrialRecord | TrialOutline
@@ -123,7 +124,9 @@ class Progress:
     host_bytes: int | None = None
     """What the running trials use together, where it is known."""
     gpu_bytes: int | None = None
-    seconds_until_timeout: float | None = None
+    seconds_left: float | None = None
+    target: int | None = None
+    """As it stands now: `set` and `retry` change it."""
 
 
 class Observer:

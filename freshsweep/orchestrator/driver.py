@@ -2,12 +2,17 @@
 
 import time
 
+from freshsweep.config import Settings
 from freshsweep.model.sweep import Progress
+from freshsweep.orchestrator.control.changes import with_settings
+from freshsweep.orchestrator.control.desk import Desk
+from freshsweep.orchestrator.control.glimpse_writer import GlimpseWriter
 from freshsweep.orchestrator.decide.admission import Admission
 from freshsweep.orchestrator.foresight import Foresight
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Arrival, Signalled, Timer
 from freshsweep.orchestrator.life import TrialLife
+from freshsweep.orchestrator.pool.concurrency import width_in_words
 from freshsweep.orchestrator.pool.interface import Arrived, News, Pool
 from freshsweep.orchestrator.replies import Replies
 from freshsweep.orchestrator.run import Run
@@ -16,7 +21,8 @@ from freshsweep.orchestrator.state import ActiveTrial, Phase, SupervisorState, T
 from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.supervisors import Supervisors
 from freshsweep.system.machine import usable_cpus
-from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Note, Pulse
+from freshsweep.wire.attempt_result import Result
+from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Note, Pulse, Retime
 from freshsweep.wire.plan import Plan
 
 _MOST_WANTED = 100_000
@@ -34,8 +40,11 @@ class Driver:
         pool: Pool,
         code: RunCode,
         foresight: Foresight,
+        desk: Desk,
     ) -> None:
-        self._run, self._plan, self._goal = run, plan, goal
+        self._run, self._plan, self._goal, self._desk = run, plan, goal, desk
+        self._glimpse = GlimpseWriter(run.mirror)
+        self._is_retuned = False
         self._proposals, self._pool, self._code = proposals, pool, code
         self._table = TrialTable(run.log.write)
         self._supervisors = Supervisors(pool, run)
@@ -53,7 +62,7 @@ class Driver:
                     self._run.inbox.raise_if_signalled()  # One trial may have sent very much.
                     self._handle(arrival)
         finally:
-            self._life.put_back_unfinished()
+            self._life.close()
         self._review_code()
         self._run.inbox.raise_if_signalled()
         if self._goal.ending:
@@ -61,6 +70,24 @@ class Driver:
         cores = 0 if self._pool.is_cluster else usable_cpus()
         if hint := self._life.usage.hint(self._plan, cores):
             self._run.observer.hint(hint)
+
+    def active(self) -> set[int]:
+        return {trial.number for trial in self._table}
+
+    def stop_trial(self, number: int, stopped: Result) -> None:
+        self._life.stop(next(one for one in self._table if one.number == number), stopped)
+
+    def retune(self, settings: Settings) -> str:
+        self._plan, self._is_retuned = with_settings(self._plan, settings, self._run.study), True
+        self._life.retune(self._plan)
+        self._pool.reshape(self._plan)
+        for supervisor in self._supervisors.by_id:
+            self._pool.send(supervisor, Retime(settings.trial_timeout))
+        return width_in_words(self._plan, is_cluster=self._pool.is_cluster)
+
+    def has_stale_code(self) -> bool:
+        self._review_code()
+        return self._code.is_stale
 
     def _fill_slots(self) -> None:
         """A trial is proposed only when it can start, so that its sampler knows the most."""
@@ -70,8 +97,8 @@ class Driver:
             self._admit(trial, admission)
         while len(self._table) < self._plan.limit and admission.has_room() and self._proposable():
             self._run.inbox.raise_if_signalled()  # A slow sampler can take long to fill many slots.
-            self._table.add(trial := self._proposals.next())
-            self._goal.started()
+            self._table.add(trial := self._proposals.next(self._goal.next_retry(self._run.study)))
+            self._goal.started(trial.number)
             self._life.take_on(trial)
             if trial.phase is Phase.QUEUED:
                 self._admit(trial, admission)
@@ -95,6 +122,9 @@ class Driver:
             case Timer.SAVE:
                 self._life.save()
                 self._review_code()
+                self._glimpse.update(self._memory_by_trial(), self._seconds_left())
+            case Timer.TAKE_REQUESTS:
+                self._desk.serve(self)
             case Timer.WATCH:
                 for news in self._supervisors.frozen():
                     self._handle(news)
@@ -104,6 +134,8 @@ class Driver:
                 self._run.note_seldom(text)
             case News(sender, Arrived() as arrived):
                 self._supervisors.arrived(sender, arrived)
+                if self._is_retuned:
+                    self._pool.send(sender, Retime(self._plan.settings.trial_timeout))
             case News(sender, Down() as down):
                 if down.for_good:
                     down = Down(self._life.misplaced.explained(down.reason), for_good=True)
@@ -133,8 +165,7 @@ class Driver:
         self._run.store_code(self._code.digests)
 
     def _proposable(self) -> float:
-        allowed = self._goal.trials_to_start(self._run.study)
-        return allowed if allowed > 0 and self._proposals.has_next() else 0
+        return proposable(self._goal, self._proposals, self._run)
 
     def _queued(self) -> list[ActiveTrial]:
         """Those that may still start. After `timeout`, only another attempt may."""
@@ -157,6 +188,24 @@ class Driver:
                 running=tuple(trial.number for trial in self._table.having(Phase.RUNNING)),
                 host_bytes=sum(pulse.host_bytes or 0 for pulse in pulses) or None,
                 gpu_bytes=sum(pulse.gpu_bytes or 0 for pulse in pulses) or None,
-                seconds_until_timeout=self._goal.seconds_left,
+                seconds_left=self._seconds_left(),
+                target=self._run.target,
             )
         )
+
+    def _seconds_left(self) -> float | None:
+        goal = self._goal
+        to_start = goal.trials_to_start(self._run.study) + len(goal.retries)
+        estimates = goal.pace.seconds_for(len(self._table) + max(to_start, 0)), goal.seconds_left
+        return min((max(one, 0) for one in estimates if one is not None), default=None)
+
+    def _memory_by_trial(self) -> dict[int, tuple[int | None, int | None]]:
+        return {n: sizes for one in self._table.load() for n, sizes in one.pulse.by_trial.items()}
+
+
+def proposable(goal: Goal, proposals: Proposals, run: Run) -> float:
+    """How many more trials may be proposed."""
+    goal.retries &= run.mirror.waiting  # Another program may have finished one.
+    retries = 0 if goal.next_retry(run.study) is None else len(goal.retries)
+    allowed = goal.trials_to_start(run.study)
+    return retries + (allowed if allowed > 0 and proposals.has_next() else 0)

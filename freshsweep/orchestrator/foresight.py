@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from optuna.trial import FrozenTrial
 
+from freshsweep.config import Settings
 from freshsweep.model.record import MemoryKind, TrialRecord
 from freshsweep.orchestrator.decide.claims import claim_for, limits_on
 from freshsweep.orchestrator.run import Run
@@ -37,6 +38,9 @@ class Foresight:
         self.gate = Gate(plan.settings, self.predictor, run.mirror.trials)
         self.gate.recall(earlier)
         self.steering = Steering(run.study, run.mirror)
+
+    def retune(self, settings: Settings) -> None:
+        self._settings = settings
 
     @np.errstate(all="ignore")  # The caller of `optimize` may have made an underflow an error.
     def review(

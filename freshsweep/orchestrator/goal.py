@@ -12,8 +12,11 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, TrialError
+from freshsweep.orchestrator.control.early_end import EarlyEnd
+from freshsweep.orchestrator.control.pace import Pace
 from freshsweep.orchestrator.decide.retry import Streak
 from freshsweep.passwords import redact, redact_within
+from freshsweep.storage.format import RETRY_OF
 from freshsweep.storage.optuna_compat import was_stopped
 from freshsweep.wire.attempt_result import Failure, Result
 
@@ -32,27 +35,38 @@ class Goal:
     callbacks: Sequence[Callback] = ()
     callbacks_log_to_wandb: bool = False
     replaces_skipped: bool = True
+    retries: set[int] = field(default_factory=set)
+    """The numbers of waiting trials that repeat another. They come on top of `trials`."""
+    is_for_retries: bool = False
+    is_drained: bool = False
+    early_end: EarlyEnd | None = None
+    pace: Pace = field(default_factory=Pace)
     ending: BaseException | None = None
     """To be raised once the running trials have finished."""
-    _first_start: float | None = None
     _streak: Streak = field(default_factory=Streak)
 
     @property
     def seconds_left(self) -> float | None:
-        if self.timeout is None or self._first_start is None:
+        if self.timeout is None or self.pace.first_start is None:
             return self.timeout
-        return self._first_start + self.timeout - time.monotonic()
+        return self.pace.first_start + self.timeout - time.monotonic()
 
     def is_cut_short(self, study: optuna.Study) -> bool:
         late = self.seconds_left is not None and self.seconds_left <= 0
-        return late or self.ending is not None or was_stopped(study)
+        return late or self.is_drained or self.ending is not None or was_stopped(study)
 
     def trials_to_start(self, study: optuna.Study) -> float:
-        return 0 if self.is_cut_short(study) else self.trials
+        """Retries aside."""
+        has_enough = self.is_for_retries or (self.early_end and self.early_end.reason)
+        return 0 if has_enough or self.is_cut_short(study) else self.trials
 
-    def started(self) -> None:
-        self.trials -= 1
-        self._first_start = self._first_start or time.monotonic()
+    def next_retry(self, study: optuna.Study) -> int | None:
+        return None if self.is_cut_short(study) else min(self.retries, default=None)
+
+    def started(self, number: int) -> None:
+        self.trials -= number not in self.retries
+        self.retries.discard(number)
+        self.pace.started()
 
     def end_with(self, error: BaseException) -> None:
         self.ending = self.ending or error
@@ -68,7 +82,7 @@ class Goal:
         tolerable = result.outcome in ("error", "invalid") and not exited
         counts = (self.caught_errors_halt if tolerable else exited) or result.outcome == "crashed"
         if result.outcome == "skipped":
-            self.trials += self.replaces_skipped
+            self.trials += self.replaces_skipped and RETRY_OF not in trial.system_attrs
         elif self._streak.add(result, counts=counts) >= self.halt_after > 0 and failure:
             cause = str(failure).partition("\n")[0]
             self.end_with(

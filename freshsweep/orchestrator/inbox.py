@@ -21,6 +21,7 @@ class Timer(Enum):
 
     SHOW_PROGRESS = 0.05
     WATCH = 0.25
+    TAKE_REQUESTS = 0.5
     SAVE = 1.0
 
 

@@ -1,5 +1,6 @@
 """What a run is to do, from a config or from a study and a function; and carrying it out."""
 
+import math
 import os
 import traceback
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.samplers import BruteForceSampler
 from optuna.trial import FrozenTrial
 
 from freshsweep.config import Config, Parameter, Settings, grid_points
@@ -18,7 +18,11 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.blank_folder import removed_if_blank
 from freshsweep.orchestrator.caller import offered
-from freshsweep.orchestrator.driver import Driver
+from freshsweep.orchestrator.control.changes import Changes, with_settings
+from freshsweep.orchestrator.control.desk import Desk
+from freshsweep.orchestrator.control.early_end import EarlyEnd
+from freshsweep.orchestrator.control.quota import Quota, finished_in, retries_in
+from freshsweep.orchestrator.driver import Driver, proposable
 from freshsweep.orchestrator.foresight import Foresight
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.lost_values import warnings_for
@@ -31,12 +35,12 @@ from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.skipping import forbidden
 from freshsweep.orchestrator.skipping.gate import Gate
-from freshsweep.orchestrator.study import resume
+from freshsweep.orchestrator.study import other_sweeps, resume
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.tracking.session import tracking
 from freshsweep.storage import backends, lookup, pointer
-from freshsweep.storage.format import skipper_of, study_header
+from freshsweep.storage.format import COPY_OF, skipper_of, study_header
 from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.storage.optuna_compat.containers import teach_samplers
 from freshsweep.system import user_code
@@ -60,6 +64,8 @@ class Work:
     resume_command: str | None = None
     checking: bool = False
     parts: int = 1
+    is_in_all: bool = False
+    """Whether the goal's `trials` count those of earlier runs too."""
 
     @property
     def source(self) -> Path | None:
@@ -70,35 +76,66 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
     """The pool starts only if there is a trial to run, and is closed either way."""
     try:
         with tracking(run, work.settings), closing(pool):
-            run.source = work.source
-            plan, trials = _plan(work, run), work.goal.trials
-            width = at_once(plan.settings, plan.ranks, trials, is_cluster=pool.is_cluster)
-            sweep = run.begin(trials, work.config, work.resume_command, width)
-            foresight = Foresight(run, plan, sweep.records)
-            del sweep
-            if plan.settings.parallel != work.settings.parallel:
-                run.note(_BRUTE_FORCE)
-            proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid, foresight)
-            if work.goal.trials_to_start(run.study) > 0 and proposals.has_next():
-                if isinstance(work.objective, Command):
-                    for warning in warnings_for(work.objective.argv, work.space, work.root):
-                        run.warn_once(warning)
-                with closing(RunCode(plan, run.note)) as code, closing(pool):
-                    code.make_copy()
-                    run.compare_code()
-                    pool.start(plan)
-                    try:
-                        Driver(run, plan, work.goal, proposals, pool, code, foresight).loop()
-                    finally:
-                        foresight.conclude()
-            if work.goal.trials_to_start(run.study) > 0:
-                _explain_early_end(run, proposals, foresight.gate)
+            _run(work, run, pool)
         run.inbox.raise_if_signalled()
     except BaseException as error:
         is_explained = isinstance(error, FreshsweepError | Interrupted)
         run.log.write(f"Run stopped: {error if is_explained else traceback.format_exc()}")
         raise
     run.log.write("Run done")
+
+
+def _run(work: Work, run: Run, pool: Pool) -> None:
+    run.source, goal = work.source, work.goal
+    asked = {"trials": goal.trials if goal.trials < math.inf else None}
+    changes = Changes(run, work.settings, **({} if goal.is_for_retries else asked))
+    total = goal.trials if work.is_in_all else finished_in(run.mirror.trials) + goal.trials
+    desk = Desk(run, quota := Quota(run.mirror.trials, goal, total, work.grid), changes)
+    desk.open()
+    if work.settings.warm_start:
+        other_sweeps.warm_start(run, work.settings.warm_start, work.space, goal.trials)
+    plan = with_settings(_plan(work, run), changes.settings, run.study)
+    foresight = _begin(work, run, plan, quota, is_cluster=pool.is_cluster)
+    if plan.settings.parallel != changes.settings.parallel:
+        run.note(_BRUTE_FORCE)
+    proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid, foresight)
+    if proposable(goal, proposals, run):
+        if isinstance(work.objective, Command):
+            for warning in warnings_for(work.objective.argv, work.space, work.root):
+                run.warn_once(warning)
+        with closing(RunCode(plan, run.note)) as code, closing(pool):
+            code.make_copy()
+            run.compare_code()
+            pool.start(plan)
+            try:
+                Driver(run, plan, goal, proposals, pool, code, foresight, desk).loop()
+            finally:
+                foresight.conclude()
+    if goal.is_for_retries:
+        return
+    if goal.early_end and (reason := goal.early_end.reason):
+        run.observer.remark(reason)
+        run.lower_target()
+    elif goal.trials_to_start(run.study) > 0:
+        _explain_early_end(run, proposals, foresight.gate)
+    if run.finished >= (run.target or 0):
+        changes.clear()
+
+
+def _begin(work: Work, run: Run, plan: Plan, quota: Quota, *, is_cluster: bool) -> Foresight:
+    """The earlier trials' records are large, and are let go after this."""
+    goal, trials = work.goal, run.mirror.trials
+    to_run = len(goal.retries) + (0 if goal.is_for_retries else goal.trials)
+    width = at_once(plan.settings, plan.ranks, to_run, is_cluster=is_cluster)
+    left = quota.target - run.finished
+    found = goal.is_for_retries and pointer.name_in(SweepPaths(run.folder)) is not None
+    sweep = run.begin(left, work.config, work.resume_command, width, was_found_by_pointer=found)
+    goal.early_end = EarlyEnd(plan.settings, plan.directions)
+    ends = {trial.number: trial.datetime_complete for trial in trials if trial.datetime_complete}
+    for number in sorted(ends, key=ends.__getitem__):
+        is_own = COPY_OF not in trials[number].system_attrs
+        goal.early_end.add(sweep.records[number], tries_patience=is_own)
+    return Foresight(run, plan, sweep.records)
 
 
 def _explain_early_end(run: Run, proposals: Proposals, gate: Gate) -> None:
@@ -114,8 +151,6 @@ def _explain_early_end(run: Run, proposals: Proposals, gate: Gate) -> None:
 
 def _plan(work: Work, run: Run) -> Plan:
     settings = work.settings
-    if isinstance(run.study.sampler, BruteForceSampler) and not work.space:
-        settings = settings.model_copy(update={"parallel": 1})
     run_keys = {name: getattr(settings, name) for name in Settings.model_fields}
     run_keys["env"] = {}  # Its values travel in the pool's environment alone.
     python_path = settings.trial_variables().get("PYTHONPATH") or ""
@@ -133,6 +168,7 @@ def _plan(work: Work, run: Run) -> Plan:
         ranks=settings.rank_count,
         checking=work.checking,
         parts=work.parts,
+        has_space=bool(work.space),
     )
 
 
@@ -145,23 +181,40 @@ def objective_of(config: Config) -> str | Command:
 
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
+    _check(run, config, other_sweeps.how_to_extend(config, resume_command))
+    if config.extends:
+        other_sweeps.extend(run, config.extends, config.space)
+    resume.enqueue_once(run.study, run.mirror, config.enqueue)
+    total: float = config.trials or DEFAULT_TRIALS
+    grid = None
+    if (points := grid_points(config)) is not None:
+        grid = Grid(points, (one for one in run.mirror.trials if _still_stands(one, config)))
+        total = config.trials or math.inf
+        if total - finished_in(run.mirror.trials) < len(grid) + resume.unfinished(run.mirror):
+            grid.shuffle(run.seed)
+    goal = Goal(total, config.timeout, config.halt_after)
+    carry_out(_work_of(config, goal, grid, resume_command), run, pool)
+
+
+def run_retries(run: Run, config: Config, pool: Pool, resume_command: str | None) -> None:
+    """Only those. Whatever else the sweep has left stays for `run`."""
+    _check(run, config, resume.NEW_STUDY)
+    total = (run.target or run.finished) - retries_in(run.mirror.trials)
+    goal = Goal(total, config.timeout, config.halt_after, is_for_retries=True)
+    carry_out(_work_of(config, goal, None, resume_command), run, pool)
+
+
+def _check(run: Run, config: Config, remedy: str) -> None:
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
     if any(parameter.has_containers for parameter in config.space.values()):
         teach_samplers()
     for name, parameter in config.space.items():
-        run.space_check(name, parameter.distribution(), fixed=True)
-    resume.enqueue_once(run.study, run.mirror, config.enqueue)
-    left, grid = max(0, (config.trials or DEFAULT_TRIALS) - run.finished), None
-    if (points := grid_points(config)) is not None:
-        grid = Grid(points, (one for one in run.mirror.trials if _still_stands(one, config)))
-        whole = len(grid) + resume.unfinished(run.mirror)
-        left = whole if config.trials is None else min(left, whole)
-        if left < whole:
-            grid.shuffle(run.seed)
-    goal = Goal(left, config.timeout, config.halt_after)
-    objective = objective_of(config)
-    work = Work(objective, config, config.root, goal, config.space, grid, config, resume_command)
-    carry_out(work, run, pool)
+        run.space_check(name, parameter.distribution(), fixed=True, remedy=remedy)
+
+
+def _work_of(config: Config, goal: Goal, grid: Grid | None, command: str | None) -> Work:
+    objective, space = objective_of(config), config.space
+    return Work(objective, config, config.root, goal, space, grid, config, command, is_in_all=True)
 
 
 def _still_stands(trial: FrozenTrial, config: Config) -> bool:

@@ -62,6 +62,21 @@ class TrialLife:
         self._ranks_a_part = plan.ranks or 1
         self._objective_has_started = False
 
+    def retune(self, plan: Plan) -> None:
+        self._plan = plan
+        self._foresight.retune(plan.settings)
+        self.packer = (self.packer or Packer()) if plan.settings.per_gpu == "auto" else None
+
+    def stop(self, trial: ActiveTrial, stopped: Result) -> None:
+        """For good. A result that it has of its own by now stands, but no other attempt follows."""
+        if trial.stopped:
+            return
+        trial.stopped = stopped
+        if trial.phase is Phase.QUEUED:
+            self._finish(trial, stopped)
+        for part in (part for part in trial.parts if not part.end):
+            self._pool.send(part.supervisor.id, Stop(trial.key, stopped))
+
     def take_on(self, trial: ActiveTrial) -> None:
         """Queue a proposed trial, unless it is skipped, or seems to have killed earlier drivers."""
         deaths = trial.entry.driver_deaths
@@ -159,7 +174,8 @@ class TrialLife:
             if self._ledger.is_finished(trial):
                 self._yield_to_the_study(trial)
 
-    def put_back_unfinished(self) -> None:
+    def close(self) -> None:
+        """Put the unfinished trials back in the study."""
         try:
             with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
                 for trial in self._table:
@@ -170,6 +186,7 @@ class TrialLife:
         except KeyboardInterrupt:
             self._run.mirror.forget_unsaved()
             raise
+        self._ledger.conclude()
 
     def _yield_to_the_study(self, trial: ActiveTrial) -> None:
         """Somebody else has finished the trial. That stands, whatever its attempt comes to."""
@@ -208,12 +225,16 @@ class TrialLife:
             shared_node=part.shared_node,
         )
         step = retry.next_step(ended, was)
-        if step in ("finish", "retry") and self._doubts(trial, result, part.supervisor):
+        may_be_doubted = step in ("finish", "retry") and not trial.stopped
+        if may_be_doubted and self._doubts(trial, result, part.supervisor):
             step = "again"
         end = "interrupted" if ended.void else result.outcome
         self._ledger.attempt_ended(trial, end, spends_retry=step == "retry")
         if step == "finish":
             self._finish(trial, result)
+            return
+        if trial.stopped:
+            self._finish(trial, replace(trial.stopped, measured=result.measured))
             return
         trial.alone = step if step in ("gpu", "node") else trial.alone
         ahead = "preloaded a library" if ended.clashed else "started CUDA, or the GPU to itself"
@@ -245,6 +266,8 @@ class TrialLife:
         self._ledger.attempt_ended(trial, "lost")
         if trial.screening.skip:
             self._finish(trial, as_skipped(trial, Result("skipped")))
+        elif trial.stopped:
+            self._finish(trial, trial.stopped)
         elif trial.losses < retry.MOST_LOSSES:
             self._table.move(trial, Phase.QUEUED, "its supervisor was lost")
         else:
@@ -253,6 +276,8 @@ class TrialLife:
 
     def _finish(self, trial: ActiveTrial, result: Result) -> None:
         self._code.check_copy()
+        if suspect := trial.suspect:  # It was stopped before it could give its second opinion.
+            suspect.doubts, trial.suspect = suspect.doubts - 1, None
         result = result.measuring(code=self._code.hash_for(result.files))
         if self._ledger.finish(trial, result, self._foresight.foreseen(trial, result)):
             self._table.move(trial, Phase.FINISHED, result.summary)
@@ -264,6 +289,10 @@ class TrialLife:
         stored = self._ledger.stored(trial)
         self._run.observer.finished(record := record_of(stored))
         self._foresight.finished(trial, stored, record)
+        if self._goal.early_end:
+            self._goal.early_end.add(record)
+        if result.outcome != "skipped":
+            self._goal.pace.finished()
         if result.outcome == "error" and (hint := self.misplaced.hint(str(result.failure))):
             self._run.note(hint)
         is_wanted, warn = self._goal.callbacks_log_to_wandb, self._run.warn_once

@@ -31,7 +31,7 @@ from freshsweep.system import user_code
 _PAUSE_S = 0.5
 _REMINDER_S = 60.0
 _SAME_EVENT_S = 5.0
-_PLACES = ("root", "source", "dir", "cwd", "objective", "name")
+_PLACES = ("root", "source", "dir", "cwd", "objective", "name", "warm_start", "extends")
 
 
 class Run:
@@ -62,9 +62,13 @@ class Run:
 
     @property
     def finished(self) -> int:
-        """The trials that count toward `trials`."""
+        """The trials that have run to an end."""
         ended = (trial for trial in self.mirror.trials if trial.state.is_finished())
         return sum(skipper_of(trial) is None for trial in ended)
+
+    @property
+    def target(self) -> int | None:
+        return self._header.target
 
     def sweep(self, *, alive: bool) -> Sweep:
         return lookup.describe(self.study, self.folder, self._url, self._header, alive=alive)
@@ -88,11 +92,14 @@ class Run:
         config: Config | None,
         resume_command: str | None,
         at_once: AtOnce | None = None,
+        *,
+        was_found_by_pointer: bool = False,
     ) -> Sweep:
         """Record this run in the study and the folder. `config` lets a trial be replayed."""
         name, driver = self.study.study_name, self.mirror.held.driver
         study_id = self._header.id or uuid.uuid4().hex
-        pointer.point_to(SweepPaths(self.folder), name, self._url, config, study_id)
+        if not was_found_by_pointer:  # Then only sweep.json knows the variables in the URL.
+            pointer.point_to(SweepPaths(self.folder), name, self._url, config, study_id)
         self.has_begun, finished = True, self.finished
         self.log.write(f"Run of {name!r} begun by {driver}, with {finished} trial(s) finished")
         if self.seed != self._header.seed:
@@ -117,6 +124,10 @@ class Run:
         """There are no more points, so the sweep must not look unfinished."""
         if (self._header.target or 0) > (finished := self.finished):
             self._store(target=finished)
+
+    def set_target(self, target: float) -> None:
+        if (count := int(target) if target < math.inf else None) != self.target:
+            self._store(target=count)
 
     def note(self, text: str) -> None:
         self.log.write(text)

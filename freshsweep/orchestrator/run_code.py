@@ -58,7 +58,7 @@ class RunCode:
         if self._has_its_copy():
             return
         self.notice_edits()
-        if (self._said & self.digests.keys()) - self._shell_scripts:
+        if self.is_stale:
             raise Halted(
                 f"The run's copy of your code, {self._plan.code_copy}, has been deleted, and the"
                 " code has changed. Resume to go on with the code as it is now."
@@ -84,6 +84,11 @@ class RunCode:
             )
         if others := [path for path in edited if path not in python]:
             self._note(f"{_changed(others)}. Later trials run a shell script as it is.")
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether trials run without an edit that has been made."""
+        return bool((self._said & self.digests.keys()) - self._shell_scripts)
 
     def _has_its_copy(self) -> bool:
         return (self._plan.code_copy / kept_code.SITE / "sitecustomize.py").exists()

@@ -136,7 +136,8 @@ def replay(
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
     config = stored_config(sweep, overrides, observer).model_copy(update={"seed": entry.sweep_seed})
     study = copy_of(sweep.study, config, trials[:number])
-    if entry.outcome == "pruned" and (last := restored(original).last_step) is not None:
+    last = max((one.step for one in record_of(restored(original)).reports), default=None)
+    if entry.outcome == "pruned" and last is not None:
         study.pruner = _PruneAt(last)
     enqueue_again(study, original, TrialEntry(seed=entry.seed, sweep_seed=entry.sweep_seed))
     return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]

@@ -14,6 +14,7 @@ from freshsweep.orchestrator.skipping.points import PointKey
 from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.prediction.peaks import PeakFit
 from freshsweep.storage.format import TrialEntry
+from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.messages import Down, Ended, Key, Pulse, Reply
 
 Alone = Literal["gpu", "node"]
@@ -40,7 +41,7 @@ class Phase(StrEnum):
 
 _TRANSITIONS = {
     Phase.PROPOSED: {Phase.QUEUED, Phase.FINISHED, Phase.PUT_BACK},
-    Phase.QUEUED: {Phase.RUNNING, Phase.PUT_BACK},
+    Phase.QUEUED: {Phase.RUNNING, Phase.FINISHED, Phase.PUT_BACK},
     Phase.RUNNING: {Phase.QUEUED, Phase.FINISHED, Phase.PUT_BACK},
 }
 """A trial that reaches a phase with no way on leaves the table."""
@@ -89,6 +90,7 @@ class Screening:
     number: int
     is_given: bool = False
     """Its point was enqueued, or is a grid's."""
+    is_retry: bool = False
     has_started: bool = False
     skip: Skip | None = None
     point: PointKey | None = None
@@ -131,6 +133,8 @@ class ActiveTrial:
     suspect: SupervisorState | None = None
     """Where it failed, while it is tried elsewhere to learn which of the two is at fault."""
     losses: int = 0
+    stopped: Result | None = None
+    """Its end, once `stop` has named it."""
     is_yielding: bool = False
     """It is being stopped, because somebody else has finished it in the study."""
 

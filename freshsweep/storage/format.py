@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -33,6 +33,10 @@ OOM_CONSTRAINT = "freshsweep.oom"
 SKIP_CONSTRAINT = "freshsweep.skipped"
 RETRY_OF = "freshsweep.retry_of"
 """A trial's system attribute: the number of the trial that it repeats."""
+COPY_OF = "freshsweep.copy_of"
+"""Its number in the sweep that this one `extends`."""
+WARM_START = "freshsweep.warm_start"
+"""The values that it is offered."""
 AVOIDED = (OOM_CONSTRAINT, SKIP_CONSTRAINT)
 
 
@@ -81,6 +85,11 @@ class TrialEntry(Measurements, Foreseen):
 
     def stored(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
+
+    def cut_off(self) -> Self:
+        """With an end for the attempt that a dead driver has left open."""
+        ended = [a if a.end else a.model_copy(update={"end": "interrupted"}) for a in self.history]
+        return self.model_copy(update={"history": ended})
 
     def user_attrs(self) -> dict[str, Any]:
         """The copies that optuna-dashboard and `trials_dataframe` show."""

@@ -101,6 +101,16 @@ class Mirror(BaseStorage, WithHeartbeats):
         self._replica.notice_finished()
 
     @_in_turn
+    def catch_up(self) -> None:
+        """Load the trials that another program has added."""
+        self._replica.catch_up()
+
+    @_in_turn
+    def stored_study_attrs(self) -> dict[str, Any]:
+        """The system attributes as the database has them, with what other programs have written."""
+        return dict(self._real("get_study_system_attrs", self.held.study_id))
+
+    @_in_turn
     def forget_unsaved(self) -> None:
         self._replica.forget_unsaved()
 

@@ -3,7 +3,9 @@
 from freshsweep.model.record import Outcome, TrialRecord
 
 OUTCOMES: dict[str, Outcome] = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "error"}
-_STATES = {"complete": "COMPLETE"} | dict.fromkeys(("pruned", "oom", "skipped", "stopped"), "PRUNED")
+_STATES = {"complete": "COMPLETE"} | dict.fromkeys(
+    ("pruned", "oom", "skipped", "stopped"), "PRUNED"
+)
 
 
 def state_of(outcome: Outcome) -> str:

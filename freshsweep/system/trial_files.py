@@ -13,6 +13,7 @@ from freshsweep.passwords import RedactedStream
 
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20
+_ANCHOR_BYTES = 1024
 _DIVIDER = "\n--- attempt {} ---\n"
 _DIVIDERS = re.compile(_DIVIDER.format("[0-9]+"))
 
@@ -48,6 +49,30 @@ class TrialFiles:
             file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
             text = file.read().decode(errors="replace").rstrip()
         return text.split("\n")[-count:] if text else []
+
+
+class LogReader:
+    """Follows a log that grows, and whose end slides once an attempt has filled its cap."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._anchor = b""
+        """The last bytes that were read."""
+
+    def read_new(self) -> bytes:
+        with self._path.open("rb") as file:
+            file.seek(max(self._offset - len(self._anchor), 0))
+            if file.read(len(self._anchor)) == self._anchor:
+                new = file.read()
+            else:
+                file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+                tail = file.read()
+                _, found, rest = tail.rpartition(self._anchor)
+                new = rest if found else b"\n[... output left out ...]\n" + tail
+            self._offset = file.tell()
+        self._anchor = (self._anchor + new)[-_ANCHOR_BYTES:]
+        return new
 
 
 class AttemptLog:

@@ -1,6 +1,5 @@
 """What a list of records adds up to: outcomes, the best trials, and distinct findings."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import get_args
 
 from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
+from freshsweep.model.standings import best_trials, losses
 from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, SweepFacts, TrialSource
 from freshsweep.views.text import counted
 
@@ -31,6 +31,12 @@ def outcome_label(record: Brief) -> str:
 
 def has_failed(record: Brief) -> bool:
     return outcome_label(record) in FAILURES
+
+
+def to_retry(records: Sequence[AnyBrief]) -> list[AnyBrief]:
+    """The failed trials that no later one repeats."""
+    repeated = {record.retry_of for record in records}
+    return [one for one in records if has_failed(one) and one.number not in repeated]
 
 
 def count_outcomes(records: Iterable[Brief]) -> dict[str, int]:
@@ -67,34 +73,6 @@ def why_no_best(records: Iterable[Brief]) -> str:
     if any(record.state == "COMPLETE" and not record.feasible for record in records):
         return "every complete trial violates a constraint"
     return "none has completed"
-
-
-def losses(record: Brief, directions: Sequence[Direction]) -> tuple[float, ...] | None:
-    """The values, signed so that less is better; None for a trial that cannot be the best."""
-    values = record.values or []
-    if record.state != "COMPLETE" or not record.feasible or len(values) != len(directions):
-        return None
-    if any(map(math.isnan, values)):
-        return None
-    return tuple(
-        value if direction == "minimize" else -value
-        for value, direction in zip(values, directions, strict=True)
-    )
-
-
-def best_trials(records: Iterable[AnyBrief], directions: Sequence[Direction]) -> list[AnyBrief]:
-    """The best trial (the earliest, in a tie), or the Pareto front, best first objective first."""
-    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
-    scored.sort(key=lambda pair: (pair[0], pair[1].number))
-    if len(directions) == 1:
-        return [record for _, record in scored[:1]]
-    front: list[tuple[tuple[float, ...], AnyBrief]] = []
-    for loss, record in scored:
-        # Only an earlier trial can dominate; with two objectives, the latest of the front would.
-        rivals = front[-1:] if len(directions) == 2 else reversed(front)
-        if not any(rival != loss and all(map(float.__le__, rival, loss)) for rival, _ in rivals):
-            front.append((loss, record))
-    return [record for _, record in front]
 
 
 def leader(

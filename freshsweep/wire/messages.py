@@ -77,6 +77,13 @@ class Stop:
     result: Result
 
 
+@dataclass(frozen=True)
+class Retime:
+    """A new `trial_timeout`, also for the attempts that are running."""
+
+    limit_s: float | None
+
+
 # Worker to supervisor. `Call` goes on to the driver.
 
 
@@ -290,7 +297,9 @@ class Pulse:
     """The part of `host_bytes` that the trials have added since they began."""
     host_free_bytes: int | None = None
     """What the node could still give them."""
+    by_trial: dict[int, tuple[int | None, int | None]] = field(default_factory=dict)
+    """Each trial's share of `host_bytes` and `gpu_bytes`."""
 
 
-Order = Task | Reply | Stop
+Order = Task | Reply | Stop | Retime
 Event = Imported | Down | Note | Assigned | Call | Ended | Pulse | Exclusive | Unlisted

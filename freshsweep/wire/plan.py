@@ -77,6 +77,8 @@ class Plan:
     """The config's or the caller's folder, where that is not `root`."""
     python_path: tuple[Path, ...] = field(default=(), repr=False)
     """What the key `env` puts first on PYTHONPATH."""
+    has_space: bool = False
+    """Whether the driver gives each trial parameters before it starts."""
 
     @property
     def code_copy(self) -> Path:

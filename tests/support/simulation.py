@@ -117,6 +117,9 @@ class Simulation(Observer):
     def want(self, units):
         pass
 
+    def reshape(self, plan):
+        self.plan = plan
+
     def dismiss(self, supervisor, shun=None):
         pass
 

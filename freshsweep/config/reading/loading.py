@@ -22,9 +22,16 @@ _USER_KEYS = [key for key in Config.model_fields if key not in DERIVED_KEYS]
 _COMMAND_LINE = "command line"
 
 
-def load_config(target: str | Path, overrides: Sequence[str] = (), **values: Any) -> Config:
-    """A config file or `file.py:function`, changed by `key=value` overrides, then by `values`."""
-    label, data = _read_target(target)
+def load_config(
+    place: str | Path | None = None, /, overrides: Sequence[str] = (), **values: Any
+) -> Config:
+    """A config file or `file.py:function`, changed by `key=value` overrides, then by `values`.
+
+    Without a first argument, `target` names the file. With one, it is the config's key.
+    """
+    if place is None and "target" not in values:
+        raise TypeError("load_config() needs a config file, or file.py:function.")
+    label, data = _read_target(values.pop("target") if place is None else place)
     typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
     data = refusing(lambda: _changed(data, typed), _COMMAND_LINE)
     data = refusing(lambda: _changed(data, list(values.items())))
@@ -45,6 +52,12 @@ def with_overrides(config: Config, **values: Any) -> Config:
     """A copy with some keys changed. Paths in `values` are relative to the current folder."""
     data = {key: getattr(config, key) for key in (*config.model_fields_set, "root")}
     return refusing(lambda: _checked(_changed(data, list(values.items()))))
+
+
+def changed_config(config: Config, overrides: Sequence[str]) -> Config:
+    """A copy as changed by `key=value` overrides."""
+    typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
+    return with_overrides(config, **dict(typed))
 
 
 def make_settings(**values: Any) -> Settings:

@@ -20,7 +20,7 @@ from freshsweep.config.variables import check_variables, read_variables
 from freshsweep.passwords import HIDDEN
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
-_PLACES = ("objective", "storage", "dir", "cwd", "ray_address")
+_PLACES = ("objective", "storage", "dir", "cwd", "ray_address", "warm_start", "extends")
 TEXT_KEYS = (*_PLACES, "command", "metric", "name", "ignore")
 
 _DEFAULT_NAMES = {"sampler": "tpe", "pruner": "median"}

@@ -6,6 +6,7 @@ from freshsweep.config import Settings
 from freshsweep.model.sweep import AtOnce
 from freshsweep.orchestrator.pool.devices import local_gpus
 from freshsweep.orchestrator.pool.ray import embedded, sizing
+from freshsweep.wire.plan import Plan
 
 
 def at_once(settings: Settings, ranks: int | None, trials: float, *, is_cluster: bool) -> AtOnce:
@@ -21,3 +22,16 @@ def at_once(settings: Settings, ranks: int | None, trials: float, *, is_cluster:
     most = sum(sizing.slots(request, node, shape) for request in requests)
     least = len(requests) if gpus and settings.per_gpu == "auto" else most
     return AtOnce(int(min(least, limit, trials)), int(min(most, limit, trials)))
+
+
+def width_in_words(plan: Plan, *, is_cluster: bool) -> str:
+    """After `set`: how many trials run at once, and which key keeps more from running."""
+    settings = plan.settings
+    width = at_once(settings, plan.ranks, math.inf, is_cluster=is_cluster)
+    words, most = f"Trials now run {width}.", width.most or math.inf
+    cards = 0 if is_cluster else len(local_gpus(settings.gpus))
+    if cards and settings.per_gpu != "auto" and most < plan.limit < math.inf:
+        return f"{words} Raise per_gpu for more."
+    if settings.per_gpu != 1 and most <= max(cards, 1):
+        return f"{words} Set parallel for more; each trial keeps its {settings.cpus} thread(s)."
+    return words

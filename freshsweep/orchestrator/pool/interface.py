@@ -9,12 +9,13 @@ from freshsweep.wire.plan import Plan
 
 @dataclass(frozen=True)
 class Arrived:
-    """It comes again if the supervisor turns out to have fewer slots."""
+    """It comes again when the supervisor's slots change."""
 
     node: str
     gpus: tuple[str, ...]
     slots: int
     """The most trials that it may run at once."""
+    is_known: bool = False
 
 
 class News(NamedTuple):
@@ -28,6 +29,9 @@ class Pool(Protocol):
     def start(self, plan: Plan) -> None: ...
 
     def want(self, units: int) -> None: ...
+
+    def reshape(self, plan: Plan) -> None:
+        """`parallel` or `per_gpu` has changed."""
 
     def send(self, supervisor: int, order: Order) -> None:
         """It leaves at the next `wait`."""

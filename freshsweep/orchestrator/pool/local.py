@@ -33,6 +33,9 @@ class LocalPool:
     def want(self, units: int) -> None:
         pass
 
+    def reshape(self, plan: Plan) -> None:
+        pass
+
     def send(self, supervisor: int, order: Order) -> None:
         if self._supervisor and supervisor == self._id:
             self._supervisor.mailbox.send([order])

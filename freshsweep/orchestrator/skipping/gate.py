@@ -54,6 +54,8 @@ class Gate:
         """Call it whenever the trial has more parameters. It sets `trial.skip`."""
         if condition := forbidden.first_met(self._settings.forbid, params):
             trial.skip = Skip("forbid", f"forbid names {condition}")
+        if trial.is_retry:  # It repeats a point on purpose, and that may be one that did not fit.
+            return
         if not trial.skip and self._settings.duplicates == "skip":
             trial.skip = self._as_duplicate(trial, params, others)
         if not trial.skip and self._settings.skip_oom:
@@ -96,7 +98,7 @@ class Gate:
         shapes, stored = self._predictor.shapes, self._trials[record.number]
         # One that failed early would seem to repeat all that began as it did.
         if record.params and (record.outcome == "complete" or shapes.has_all(record.params)):
-            self.repeats += not self._first.add(stored)
+            self.repeats += not self._first.add(stored) and record.retry_of is None
             if self._settings.duplicates == "skip" and shapes.has_ended_with(record.params):
                 self.closed.close(stored)
 

@@ -136,7 +136,7 @@ class Ledger:
             self._study.tell(trial.in_study, values, state, skip_if_finished=True)
         except Exception:
             # A `constraints_func` may read what the trial did not live to set.
-            if result.outcome not in ("oom", "skipped") or not self.is_finished(trial):
+            if result.outcome not in ("oom", "skipped", "stopped") or not self.is_finished(trial):
                 raise
 
     def _update_attempt(self, trial: ActiveTrial, **fields: Any) -> None:

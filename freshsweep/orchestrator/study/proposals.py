@@ -9,7 +9,7 @@ import optuna
 from optuna.exceptions import ExperimentalWarning, UpdateFinishedTrialError
 from optuna.trial import TrialState
 
-from freshsweep.config import Parameter, suggest_space
+from freshsweep.config import Parameter, Settings, suggest_space
 from freshsweep.errors import FreshsweepError, Halted
 from freshsweep.model.seeds import derive_seed
 from freshsweep.orchestrator.foresight import Foresight
@@ -17,7 +17,7 @@ from freshsweep.orchestrator.state import ActiveTrial, Screening
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.steering import Draw, SteeredTrial
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, TrialEntry, trial_entry
+from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry, trial_entry
 from freshsweep.storage.mirror import Mirror, running_trial
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.plan import Plan
@@ -54,15 +54,18 @@ class Proposals:
         """Why there is no next trial, unless that is because a grid has been walked."""
         return None if self._is_exhaustive or self.has_next() else self._gate.dead_end()
 
-    def next(self) -> ActiveTrial:
-        """`Study.ask`, except that a new trial is ours from its first moment in the database."""
+    def next(self, waiting: int | None = None) -> ActiveTrial:
+        """`Study.ask`, except that a new trial is ours from its first moment in the database.
+
+        The trial numbered `waiting` goes ahead of the others that wait.
+        """
         mirror = self._mirror
         if mirror.beating:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ExperimentalWarning)
                 optuna.storages.fail_stale_trials(self._study)
         with mirror.turn:
-            trial_id, number, entry = self._claim()
+            trial_id, number, entry = self._claim(waiting)
         try:
             mirror.keep_alive(trial_id)
             trial = SteeredTrial(self._study, trial_id, self._steering, self._draw_for(number))
@@ -73,8 +76,9 @@ class Proposals:
             raise
         if not entry.history:
             TrialFiles(self._plan.dir, number).set_aside()
-        is_given = self._is_exhaustive or "fixed_params" in mirror.trials[number].system_attrs
-        return ActiveTrial(number, trial, entry, Screening(number, is_given))
+        attrs = mirror.trials[number].system_attrs
+        is_given = self._is_exhaustive or "fixed_params" in attrs
+        return ActiveTrial(number, trial, entry, Screening(number, is_given, RETRY_OF in attrs))
 
     def _draw_for(self, number: int) -> Draw | None:
         if self._is_exhaustive or not self._gate.overrules_sampler:
@@ -82,10 +86,10 @@ class Proposals:
         closed, seed = self._gate.closed, derive_seed(self._plan.seed, "draw", number)
         return lambda known, name, span: closed.draw(known, name, span, derive_seed(seed, name, 0))
 
-    def _claim(self) -> tuple[int, int, TrialEntry]:
+    def _claim(self, preferred: int | None) -> tuple[int, int, TrialEntry]:
         mirror = self._mirror
         if mirror.waiting:
-            waiting = mirror.trials[min(mirror.waiting)]
+            waiting = mirror.trials[min(mirror.waiting & {preferred} or mirror.waiting)]
             trial_id = optuna_compat.trial_id(waiting)
             mirror.set_trial_state_values(trial_id, TrialState.RUNNING)
             # One that has never started may carry a copy of the entry of the trial that it retries.
@@ -102,9 +106,7 @@ class Proposals:
         return trial_id, number, entry
 
     def _new_entry(self, number: int) -> TrialEntry:
-        plan = self._plan
-        index = number if plan.settings.trial_seed == "vary" else 0
-        return TrialEntry(seed=derive_seed(plan.seed, "trial", index), sweep_seed=plan.seed)
+        return new_entry(self._plan.seed, self._plan.settings, number)
 
     def _suggest_space(self, trial: optuna.Trial) -> None:
         if not self._space:
@@ -122,3 +124,8 @@ class Proposals:
             raise Halted(f"Trial {trial.number} cannot be sampled: {problem}") from error
         if self._grid is not None:
             self._grid.take(trial.params)
+
+
+def new_entry(sweep_seed: int, settings: Settings, number: int) -> TrialEntry:
+    index = number if settings.trial_seed == "vary" else 0
+    return TrialEntry(seed=derive_seed(sweep_seed, "trial", index), sweep_seed=sweep_seed)

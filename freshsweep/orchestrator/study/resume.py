@@ -18,6 +18,7 @@ from freshsweep.errors import ConfigError
 from freshsweep.storage.format import KEY, trial_entry
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import trial_id
+from freshsweep.storage.stored_series import series_fields
 
 NEW_STUDY = "Change it back, or give the sweep another name to start a new study."
 _RECENT = 5
@@ -34,7 +35,9 @@ class SpaceCheck:
                 if len(recent := self._earlier.setdefault(name, [])) < _RECENT:
                     recent.append(distribution)
 
-    def __call__(self, name: str, new: BaseDistribution, *, fixed: bool = False) -> None:
+    def __call__(
+        self, name: str, new: BaseDistribution, *, fixed: bool = False, remedy: str = NEW_STUDY
+    ) -> None:
         """A range that an objective computes may differ from trial to trial; a `fixed` one not."""
         if (recent := self._earlier.pop(name, None)) is None:
             return
@@ -44,7 +47,7 @@ class SpaceCheck:
         except ValueError:
             raise ConfigError(
                 f'The parameter "{name}" has changed {change}, and a study can only take a'
-                f" change of range. {NEW_STUDY}"
+                f" change of range. {remedy}"
             ) from None
         if new != recent[0] and (fixed or all(old == recent[0] for old in recent)):
             self._note(f'The range of "{name}" has changed {change}. Earlier trials are kept.')
@@ -70,13 +73,10 @@ def take_up_unfinished(mirror: Mirror, note: Callable[[str], None]) -> None:
             foreign += 1
             continue
         was_cut_off = bool(entry.history) and entry.history[-1].end is None
-        reports = len(trial.intermediate_values)
+        reports = series_fields(trial)["steps"]
         deaths = (entry.driver_deaths + was_cut_off) * (reports <= entry.reports_by_then)
-        history = [
-            a if a.end else a.model_copy(update={"end": "interrupted"}) for a in entry.history
-        ]
-        update = {"history": history, "driver_deaths": deaths, "reports_by_then": reports}
-        stored = entry.model_copy(update=update).stored()
+        update = {"driver_deaths": deaths, "reports_by_then": reports}
+        stored = entry.cut_off().model_copy(update=update).stored()
         mirror.set_trial_system_attr(trial_id(trial), KEY, stored)
         mirror.set_trial_state_values(trial_id(trial), TrialState.WAITING)
     if foreign:

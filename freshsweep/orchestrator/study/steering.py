@@ -1,4 +1,4 @@
-"""Keeping samplers away from what ran out of memory, or is forbidden.
+"""Keeping samplers away from what ran out of memory, is forbidden, or was stopped.
 
 Such a trial is stored as PRUNED, and may lack the parameters that it did not live to ask for.
 Most samplers learn from COMPLETE trials only, so while one samples, it is shown a stand-in.
@@ -19,7 +19,7 @@ from freshsweep.model.seeds import derive_seed
 from freshsweep.orchestrator.skipping.daring import HOPELESS
 from freshsweep.orchestrator.skipping.points import drawn
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import AVOIDED, TrialEntry, trial_entry
+from freshsweep.storage.format import AVOIDED, USER_PREFIX, WARM_START, TrialEntry, trial_entry
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.replica import copied
 
@@ -46,7 +46,9 @@ class Steering:
             self.finished(trial)
 
     def finished(self, trial: FrozenTrial) -> None:
-        if trial.state == TrialState.PRUNED and optuna_compat.violates(trial, AVOIDED):
+        was_stopped = trial.user_attrs.get(f"{USER_PREFIX}outcome") == "stopped"
+        is_avoided = was_stopped or optuna_compat.violates(trial, AVOIDED)
+        if trial.state == TrialState.PRUNED and is_avoided:
             self._stand_ins[trial.number] = None
         elif trial.state == TrialState.COMPLETE:
             before, own = (self._worst, self._common), trial.distributions
@@ -110,8 +112,15 @@ class SteeredTrial(optuna.Trial):
 
 
 def _suggest(trial: Any, name: str, distribution: BaseDistribution) -> Any:
-    if trial.draw and name not in (known := optuna_compat.known_of(trial).params):
-        optuna_compat.offer(trial, name, trial.draw(known, name, distribution))
+    known = optuna_compat.known_of(trial)
+    warm = known.system_attrs.get(WARM_START, {})
+    if name in known.params:
+        pass
+    elif name in warm and optuna_compat.holds(distribution, warm[name]):
+        value = distribution.to_external_repr(distribution.to_internal_repr(warm[name]))
+        optuna_compat.offer(trial, name, value)
+    elif trial.draw:
+        optuna_compat.offer(trial, name, trial.draw(known.params, name, distribution))
     with trial.steering.sampling():
         return optuna_compat.suggest_as_optuna_does(trial, name, distribution)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from freshsweep.config.spelling import as_text
+from freshsweep.model import standings
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.system.trial_files import TrialFiles
@@ -46,8 +47,8 @@ def facts_of(record: TrialRecord) -> list[str]:
 
 
 def tie_in_words(sweep: Sweep, best: TrialRecord) -> str:
-    loss = digest.losses(best, sweep.directions)
-    equal = (r.number for r in sweep.records if digest.losses(r, sweep.directions) == loss)
+    loss = standings.losses(best, sweep.directions)
+    equal = (r.number for r in sweep.records if standings.losses(r, sweep.directions) == loss)
     if not (others := [number for number in equal if number != best.number]):
         return ""
     who = "Trial" if len(others) == 1 else "Trials"

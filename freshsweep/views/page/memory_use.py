@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from freshsweep.model import standings
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Direction, Sweep
 from freshsweep.prediction.observations import CONTEXT_BYTES
@@ -91,7 +92,7 @@ def memory_front(sized: Sized, objective: int, direction: Direction) -> Sized:
 
 def against_value(sweep: Sweep) -> Section:
     title = "Value against peak memory"
-    eligible = [r for r in sweep.records if digest.losses(r, sweep.directions)]
+    eligible = [r for r in sweep.records if standings.losses(r, sweep.directions)]
     gauge = gauges.needed(record.memory for record in eligible)
     sized = measured(eligible, gauge)
     if not sized:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from freshsweep.model import standings
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest
@@ -17,7 +18,7 @@ FEWEST_FOR_A_TREND = 8
 
 def section(sweep: Sweep) -> Section:
     title = "Is the search still improving?"
-    eligible = [r for r in sweep.records if digest.losses(r, sweep.directions)]
+    eligible = [r for r in sweep.records if standings.losses(r, sweep.directions)]
     if not eligible:
         why = digest.why_no_best(sweep.records)
         return Section("search", title, [f"No trial can be compared: {why}."])
@@ -32,7 +33,7 @@ def section(sweep: Sweep) -> Section:
         if drawn[index]:
             charts.append(_history_chart(sweep, drawn[index], leaders, index))
     if len(objectives) > 1:
-        front = {record.number for record in digest.best_trials(eligible, sweep.directions)}
+        front = {record.number for record in standings.best_trials(eligible, sweep.directions)}
         since = counted(_trials_after(sweep, max(front)), "trial")
         sentences.append(f"The newest on the Pareto front is trial {max(front)}; {since} followed.")
         for across, up in itertools.islice(itertools.combinations(objectives, 2), MOST_PAIRS):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from freshsweep.model import standings
 from freshsweep.model.record import Report, TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.prediction.observations import thinned
@@ -73,7 +74,7 @@ def section(sweep: Sweep) -> Section:
     having = [record for record in sweep.records if record.reports or any(record.metrics.values())]
     if not having:
         return Section("curves", title, ["No trial has reported a step or logged a metric."])
-    best = digest.best_trials(sweep.records, sweep.directions)[:MOST_OF_A_KIND]
+    best = standings.best_trials(sweep.records, sweep.directions)[:MOST_OF_A_KIND]
     growing = [r for r in having if any(finding.kind == "growth" for finding in r.findings)]
     shown = _chosen(sweep, having, [*best, *growing[:MOST_OF_A_KIND]])
     curves = [(record, curves_of(sweep, record)) for record in shown]
@@ -104,7 +105,7 @@ def _chosen(
     sweep: Sweep, having: Sequence[TrialRecord], notable: Sequence[TrialRecord]
 ) -> list[TrialRecord]:
     ranked = sorted(
-        (loss, r.number) for r in having if (loss := digest.losses(r, sweep.directions))
+        (loss, r.number) for r in having if (loss := standings.losses(r, sweep.directions))
     )
     numbers = {record.number for record in notable} | {n for _, n in ranked[:MOST_OF_A_KIND]}
     others = [record for record in having if record.number not in numbers]

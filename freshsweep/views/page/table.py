@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from freshsweep.model import standings
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, gauges
@@ -93,7 +94,7 @@ def of(sweep: Sweep, failures: Sequence[FailureGroup]) -> SortableTable:
     return SortableTable(
         columns=columns,
         rows=list(zip(*cells, strict=True)),
-        best=[record.number for record in digest.best_trials(records, sweep.directions)],
+        best=[record.number for record in standings.best_trials(records, sweep.directions)],
         causes=[group.trials for group in failures],
     )
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from freshsweep.model import standings
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.passwords import redact
@@ -58,7 +59,7 @@ class DetailWriter:
         self._texts: Repeats[str] = Repeats()
         self._steps: Repeats[tuple[int, ...]] = Repeats()
         self._curve_names: Repeats[CurveName] = Repeats()
-        best = digest.best_trials(records, sweep.directions)[:FAVOURED]
+        best = standings.best_trials(records, sweep.directions)[:FAVOURED]
         self._favoured = {record.number for record in best}
         reported = len(sweep.directions) + 3  # With the time, and two kinds of memory.
         curves = sum(reported * bool(r.reports) + min(len(r.metrics), MOST_CURVES) for r in records)

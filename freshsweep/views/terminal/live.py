@@ -58,6 +58,7 @@ class LiveDisplay(Observer):
         self._errors_seen: set[int] = set()
         self._failures: Counter[str] = Counter()
         self._next_redraw = 0.0
+        self._names = "value"
 
     def __enter__(self) -> Self:
         GUARD.__enter__()
@@ -76,6 +77,7 @@ class LiveDisplay(Observer):
 
     def begin(self, sweep: Sweep) -> None:
         self._tally = Tally(sweep.directions, sweep.target)
+        self._names = one_line(", ".join(sweep.metric_names or ["value"]))
         for record in filter(digest.has_run, sweep.records):
             self._tally.add(record)
         facts = [] if sweep.target is None else [counted(sweep.target, "trial")]
@@ -97,8 +99,7 @@ class LiveDisplay(Observer):
 
     def tick(self, progress: Progress) -> None:
         now = time.monotonic()
-        if progress.running:
-            self._tally.start_clock()
+        self._tally.target = progress.target or self._tally.target
         if self._notebook:
             self._notebook.draw(self._tally, progress)
         if now >= self._next_redraw:
@@ -129,7 +130,7 @@ class LiveDisplay(Observer):
         facts = []
         if record.values and not digest.has_failed(record):
             remark = "" if record.feasible else " (infeasible)"
-            facts.append(f"value {format_values(record.values)}{remark}")
+            facts.append(f"{self._names} {format_values(record.values)}{remark}")
             if self._tally.best:
                 facts.append(f"best {format_values(self._tally.best)}")
         facts.append(gauges.one_peak(record.memory))

@@ -4,10 +4,12 @@ import shlex
 import statistics
 from collections.abc import Sequence
 
+from freshsweep.model import standings
 from freshsweep.model.sweep import AnySweep, Brief
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import Printer
+from freshsweep.views.terminal.under_way import Latest, objective_names
 from freshsweep.views.text import (
     counted,
     first_line,
@@ -23,17 +25,19 @@ from freshsweep.views.text import (
 MOST_ROWS = 16
 
 
-def print_status(sweep: AnySweep) -> None:
-    out = Printer.stdout()
+def print_status(sweep: AnySweep, latest: Latest | None = None) -> None:
+    out, latest = Printer.stdout(), latest or Latest()
     _print_outcomes(out, sweep)
-    _print_driver(out, sweep)
+    _print_driver(out, sweep, latest.time_left(sweep))
     _print_best(out, sweep)
-    _print_running(out, sweep)
+    if latest.verdict:
+        out.prose(latest.verdict, indent=2)
+    _print_running(out, sweep, latest)
     _print_failures(out, sweep)
     _print_memory(out, sweep)
     _print_findings(out, sweep)
     out.line()
-    out.table(_places(sweep), indent=0, fold=False)
+    out.table([*_places(sweep), *_retry(sweep)], indent=0, fold=False)
 
 
 def print_summary(sweep: AnySweep, remarks: Sequence[str] = ()) -> None:
@@ -51,10 +55,18 @@ def print_summary(sweep: AnySweep, remarks: Sequence[str] = ()) -> None:
         if worth_a_look := best or failed:
             rows.append(["Trial", f"freshsweep show {folder} {worth_a_look[0].number}"])
         rows.append(["Report", f"freshsweep report {folder}"])
+        rows += _retry(sweep)
         if sweep.resume_command and digest.trials_left(sweep):
             rows.append(["Resume", one_line(sweep.resume_command)])
     out.line()
     out.table(rows, indent=0, fold=False)
+
+
+def _retry(sweep: AnySweep) -> list[list[str]]:
+    if not (failed := digest.to_retry(sweep.records)):
+        return []
+    command = f"freshsweep retry {shlex.quote(one_line(str(sweep.dir)))}"
+    return [["Retry", f"{command}  # {counted(len(failed), 'failed trial')}"]]
 
 
 def _places(sweep: AnySweep) -> list[list[str]]:
@@ -71,10 +83,11 @@ def _print_outcomes(out: Printer, sweep: AnySweep) -> None:
         out.line(", ".join(f"{count:,} {name}" for name, count in counts.items()), indent=2)
 
 
-def _print_driver(out: Printer, sweep: AnySweep) -> None:
+def _print_driver(out: Printer, sweep: AnySweep, time_left: str | None) -> None:
     who = f" ({one_line(str(sweep.driver))})" if sweep.driver else ""
     if sweep.driver_alive:
-        out.line(f"The driver is running{who}.", "green", 2)
+        rest = f", with about {time_left} left" if time_left else ""
+        out.line(f"The driver is running{who}{rest}.", "green", 2)
     elif left := digest.trials_left(sweep):
         out.line(f"The driver is gone{who}, with {counted(left, 'trial')} unfinished.", "yellow", 2)
         if sweep.resume_command:
@@ -86,14 +99,14 @@ def _print_driver(out: Printer, sweep: AnySweep) -> None:
 
 
 def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
-    best = digest.best_trials(sweep.records, sweep.directions)
+    best = standings.best_trials(sweep.records, sweep.directions)
     directions = ", ".join(sweep.directions)
     if not best:
         out.heading(f"No best trial: {digest.why_no_best(sweep.records)}")
     elif len(sweep.directions) == 1:
         record = sweep.in_full(best[0])
         value = format_values(record.values)
-        out.heading(f"Best: trial {record.number}, value {value} ({directions})")
+        out.heading(f"Best: trial {record.number}, {objective_names(sweep)} {value} ({directions})")
         out.table([[one_line(name), format_value(value)] for name, value in record.params.items()])
     else:
         out.heading(f"Pareto front: {counted(len(best), 'trial')} ({directions})")
@@ -101,27 +114,21 @@ def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
             [str(record.number), format_values(record.values), format_params(record.params)]
             for record in map(sweep.in_full, best[:MOST_ROWS])
         ]
-        out.table([["trial", "values", "parameters"], *rows], header_rows=1)
+        out.table([["trial", objective_names(sweep), "parameters"], *rows], header_rows=1)
         _print_rest(out, len(best))
     return best
 
 
-def _print_running(out: Printer, sweep: AnySweep) -> None:
-    running = [record for record in sweep.records if record.state == "RUNNING"]
-    if not running:
-        return
-    out.heading("Running" if sweep.driver_alive else "Unfinished")
-    rows = []
-    for record in map(sweep.in_full, running[:MOST_ROWS]):
-        worker = record.worker or (record.history[-1].worker if record.history else None)
-        where = [one_line(worker.node)] if worker else []
-        if worker and worker.gpus:
-            where.append(one_line("GPU " + ",".join(worker.gpus)))
-        if record.attempts > 1:
-            where.append(f"attempt {record.attempts}")
-        rows.append([f"trial {record.number}", ", ".join(where), format_params(record.params)])
-    out.table(rows)
-    _print_rest(out, len(running))
+def _print_running(out: Printer, sweep: AnySweep, latest: Latest) -> None:
+    if running := [record for record in sweep.records if record.state == "RUNNING"]:
+        out.heading("Running" if sweep.driver_alive else "Unfinished")
+        shown = [sweep.in_full(one) for one in running[:MOST_ROWS]]
+        out.table(latest.running_table(sweep, shown), header_rows=1)
+        _print_rest(out, len(running))
+    if requests := latest.waiting_requests():
+        out.heading("Requests that wait for a driver")
+        out.line("\n".join(requests[:MOST_ROWS]), indent=2)
+        _print_rest(out, len(requests))
 
 
 def _print_failures(out: Printer, sweep: AnySweep) -> None:

@@ -48,13 +48,11 @@ class LocalAttempt:
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
         self._asked_at: float | None = None
-        self._deadline = self.assigned + start_s + self._limit_s
+        self._limit_s = plan.settings.trial_timeout or math.inf
+        self._timed_from = self.assigned + start_s
+        self._deadline = self._timed_from + self._limit_s
         self._signal_at = math.inf
         self._signum = signal.SIGTERM
-
-    @property
-    def _limit_s(self) -> float:
-        return self._settings.trial_timeout or math.inf
 
     @property
     def next_alarm(self) -> float:
@@ -81,8 +79,13 @@ class LocalAttempt:
     def begin(self, rank: int, host_bytes: int | None) -> None:
         self._polled[rank] = Memory(host_start_bytes=host_bytes, host_peak_bytes=host_bytes)
         if self.begun is None:
-            self.begun = time.monotonic()
+            self.begun = self._timed_from = time.monotonic()
             self._deadline = self.begun + self._limit_s
+
+    def retime(self, limit_s: float | None) -> None:
+        if not self.is_decided:
+            self._limit_s = limit_s or math.inf
+            self._deadline = self._timed_from + self._limit_s
 
     def asked(self) -> None:
         self._asked_at = self._asked_at or time.monotonic()
@@ -93,6 +96,7 @@ class LocalAttempt:
         self._asked_at = None
         if waited > _SLOW_DRIVER_S:
             self._deadline += waited
+            self._timed_from += waited
 
     def take(self, rank: int, result: Result) -> None:
         """A rank's result: its own, first before and then after its audit, or that of its death."""

@@ -32,6 +32,7 @@ from freshsweep.wire.messages import (
     Order,
     Released,
     Reply,
+    Retime,
     Siblings,
     Task,
     Unlisted,
@@ -134,6 +135,12 @@ class Supervisor:
             self.mailbox.emit(pulse)
 
     def _obey(self, order: Order) -> None:
+        if isinstance(order, Retime):
+            settings = self._plan.settings.model_copy(update={"trial_timeout": order.limit_s})
+            self._plan = dataclasses.replace(self._plan, settings=settings)
+            for running in self._attempts.values():
+                running.retime(order.limit_s)
+            return
         attempt = self._attempts.get(order.key)
         if isinstance(order, Task):
             self._waiting.append(order)

@@ -74,6 +74,7 @@ class Monitor:
             gpu_utilization=self.cards.utilization(),
             host_added_bytes=sum(attempt.host_added_bytes for attempt in attempts),
             host_free_bytes=self.host_free,
+            by_trial={one.task.key[0]: (one.host_bytes, one.gpu_bytes) for one in attempts},
         )
 
     def met_its_cap(self) -> bool:

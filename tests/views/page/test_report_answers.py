@@ -10,6 +10,7 @@ import optuna
 import pytest
 
 from freshsweep import passwords
+from freshsweep.model import standings
 from freshsweep.model.record import Memory, Report
 from freshsweep.storage.lookup import read_study
 from freshsweep.storage.trial_sources import source_of
@@ -69,7 +70,7 @@ def test_the_leader_in_one_objective_is_on_the_front():
     for _ in range(50):
         directions = rng.choices(["minimize", "maximize"], k=3)
         records = [trial(n, rng.choices([0.0, 1.0], k=3)) for n in range(6)]
-        front = digest.best_trials(records, directions)
+        front = standings.best_trials(records, directions)
         assert all(digest.leader(records, directions, index) in front for index in range(3))
 
 
@@ -172,7 +173,7 @@ def test_all_trials_share_a_budget_and_the_best_keeps_its_whole_curve(tmp_path, 
     monkeypatch.setattr(trial_details, "ALL_CHARACTERS", 12_000)
     whole = with_curves(training_sweep(40), 200, tmp_path)
     details = DetailWriter(whole).write()
-    best = details["trials"].pop(digest.best_trials(whole.records, whole.directions)[0].number)
+    best = details["trials"].pop(standings.best_trials(whole.records, whole.directions)[0].number)
     assert len(best["curves"][0][2]) == 200 and "thinned" not in best
     others = details["trials"].values()
     assert 3000 < sum(len(curve[2]) for one in others for curve in one["curves"]) <= 4000

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from freshsweep.model import standings
 from freshsweep.model.record import Attempt, Memory, Worker
-from freshsweep.views import digest
 from freshsweep.views.page import memory_use, parameters, timeline
 from freshsweep.views.page.report import render
 from tests.support.sample_sweeps import EPOCH, GIB, gpu_memory, sweep, training_sweep, trial
@@ -31,20 +31,20 @@ def test_the_pareto_front_is_what_nothing_dominates(objectives):
         directions = rng.choices(["minimize", "maximize"], k=objectives)
         levels = [0.0, 1.0, 2.0, 3.0, math.inf]
         records = [trial(n, rng.choices(levels, k=objectives)) for n in range(12)]
-        losses = [digest.losses(record, directions) for record in records]
+        losses = [standings.losses(record, directions) for record in records]
         expected = {
             number
             for number, own in enumerate(losses)
             if not any(other != own and all(map(float.__le__, other, own)) for other in losses)
         }
-        assert {r.number for r in digest.best_trials(records, directions)} == expected
+        assert {r.number for r in standings.best_trials(records, directions)} == expected
 
 
 def test_only_a_feasible_complete_trial_is_the_best():
     records = [trial(0, 0.0, "pruned"), trial(1, 0.0, feasible=False), trial(2, math.nan)]
     records += [trial(3, 2.0), trial(4, 1.0), trial(5, 1.0)]
-    assert digest.best_trials(records, ["minimize"]) == [records[4]]
-    assert digest.best_trials(records, ["maximize"]) == [records[3]]
+    assert standings.best_trials(records, ["minimize"]) == [records[4]]
+    assert standings.best_trials(records, ["maximize"]) == [records[3]]
 
 
 def test_the_best_trial_for_each_size():

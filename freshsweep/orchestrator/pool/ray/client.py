@@ -23,6 +23,7 @@ from freshsweep.orchestrator.pool.ray.protocol import (
     Impossible,
     Mail,
     Open,
+    Reshape,
     Want,
 )
 from freshsweep.system.machine import check_open_files
@@ -67,6 +68,7 @@ class RayPool:
         self._unpolled: set[int] = set()
         self._supervisors: set[int] = set()
         self._arrivals: dict[int, Arrived] = {}
+        self._exclusive: set[int] = set()
         self._wanted = -1
         self._line: DispatcherLine | None = None
         self._waits: Stopwatch[str] = Stopwatch()
@@ -107,6 +109,10 @@ class RayPool:
             self._wanted = units
             self._post(Want(units))
 
+    def reshape(self, plan: Plan) -> None:
+        self._request = replace(self._request, plan=plan)
+        self._post(Reshape(plan))
+
     def send(self, supervisor: int, order: Order) -> None:
         self._orders.setdefault(supervisor, []).append(order)
 
@@ -143,6 +149,9 @@ class RayPool:
             self._waits.restart(_SILENT)
         if isinstance(message, Heartbeat):
             return []
+        if isinstance(message, Arrived) and message.is_known:
+            is_wanted = supervisor in self._supervisors - self._exclusive
+            return [News(supervisor, message)] * is_wanted
         if isinstance(message, Arrived):
             self._supervisors.add(supervisor)
             self._arrivals[supervisor] = message
@@ -156,6 +165,7 @@ class RayPool:
     def _for_the_driver(self, supervisor: int, event: Event | Arrived) -> Event | Arrived:
         arrival = self._arrivals.get(supervisor)
         if arrival and isinstance(event, Exclusive):
+            self._exclusive.add(supervisor)
             return replace(arrival, slots=1)
         if arrival and isinstance(event, Unlisted) and self.is_cluster:
             count = len(event.gpus)

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -30,11 +30,13 @@ from freshsweep.orchestrator.pool.ray.protocol import (
     Impossible,
     Mail,
     Open,
+    Reshape,
     Want,
 )
 from freshsweep.system.processes import PACKAGE_PARENT
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Down, Note
+from freshsweep.wire.plan import Plan
 
 _SURVEY_S = 1.0
 _PINNED_PATIENCE_S = 60.0
@@ -58,7 +60,7 @@ class _Actor:
     handle: Any
     node: str | None = None
     """Known once Ray has placed it."""
-    has_arrived: bool = False
+    arrival: Arrived | None = None
     asked: float = field(default_factory=time.monotonic)
 
 
@@ -73,7 +75,7 @@ class Dispatcher:
         self._early_template = request.early_template
         self._cpu = "CPU" if request.address else embedded.CPU_RESOURCE
         self._nodes = Nodes(self._cpu)
-        self._nodes.refresh()
+        self._survey_for(request.plan)
         settings = request.plan.settings
         has_gpus = any(node.gpus for node in self._nodes.alive.values())
         gpus = int(has_gpus) if settings.gpus == "auto" else settings.gpus
@@ -113,6 +115,8 @@ class Dispatcher:
                     before, self._wanted = self._wanted, message.units
                     if self._wanted > before:
                         self._chores.put(lambda: None)  # Brings the next survey forward.
+                elif isinstance(message, Reshape):
+                    self._chores.put(functools.partial(self._reshape, message.plan))
                 else:
                     self._chores.put(functools.partial(self._dismiss, message))
         self._chores.put(None)
@@ -143,7 +147,7 @@ class Dispatcher:
         self._nodes.refresh()
         self._tell(None, Heartbeat())
         for supervisor, actor in list(self._actors.items()):
-            place = None if actor.has_arrived else actor.node or actor.request.node
+            place = None if actor.arrival else actor.node or actor.request.node
             if place and place not in self._nodes.alive:
                 self._dismiss(Dismiss(supervisor))
             elif place and time.monotonic() - actor.asked > _PINNED_PATIENCE_S:
@@ -175,7 +179,7 @@ class Dispatcher:
         if not self._open.address:  # An embedded Ray has room; the driver replaces a stuck one.
             self._refuse_if_shunned(fitting=False)
             return
-        if any(actor.has_arrived for actor in self._actors.values()) or not self._wanted:
+        if any(actor.arrival for actor in self._actors.values()) or not self._wanted:
             self._last_served, self._said_waiting = now, False
             return
         fitting = any(node.fits(self._shape) for node in usable)
@@ -220,13 +224,29 @@ class Dispatcher:
         early = self._early_template
         payload = pickle.dumps((request.plan, request.env, request.gpus, early, request.passwords))
         self._early_template, self._ever_served = None, True
-        slots = sizing.slots(actor.request, self._nodes.alive.get(node), self._shape)
 
         def arrived(_: int, gpus: tuple[str, ...]) -> None:
-            actor.has_arrived = True
-            self._tell(supervisor, Arrived(name, gpus, slots))
+            actor.arrival = Arrived(name, gpus, self._slots(actor))
+            self._tell(supervisor, actor.arrival)
 
         self._then(supervisor, actor.handle.launch.remote(payload, name), arrived)
+
+    def _slots(self, actor: _Actor) -> int:
+        return sizing.slots(actor.request, self._nodes.alive.get(actor.node or ""), self._shape)
+
+    def _survey_for(self, plan: Plan) -> None:
+        """An embedded Ray never shrinks: its supervisors keep what they were given."""
+        if not self._open.address:
+            slots = embedded.slots_for(plan.settings, plan.ranks, len(self._open.gpus or ()))
+            self._nodes.most_cpus = max(self._nodes.most_cpus or 0, slots * plan.settings.cpus)
+        self._nodes.refresh()
+
+    def _reshape(self, plan: Plan) -> None:
+        self._survey_for(plan)
+        self._shape = replace(self._shape, per_gpu=plan.settings.per_gpu)
+        for supervisor, actor in self._actors.items():
+            if arrival := actor.arrival:
+                self._tell(supervisor, replace(arrival, slots=self._slots(actor), is_known=True))
 
     def _lose(self, supervisor: int, error: BaseException) -> None:
         if supervisor in self._actors:

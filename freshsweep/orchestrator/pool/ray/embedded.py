@@ -19,6 +19,7 @@ from freshsweep.wire.plan import Plan
 
 CPU_RESOURCE = "freshsweep_cpu"
 """Ray starts a Python process for each CPU that it is told of, so trials count in this instead."""
+_AMPLE_CPUS = 10**7  # A running Ray cannot be given more, so the dispatcher keeps the real limit.
 _LONGEST_TEMP = 16  # Ray puts its sockets below this folder, and their paths are limited.
 _LEAST_FREE = 128 << 20  # Where /dev/shm is small, Ray's object store goes there too.
 
@@ -71,20 +72,19 @@ def variables(scratch: str) -> dict[str, str]:
 
 
 def slots_for(settings: Settings, ranks: int | None, gpus: int) -> int:
-    """How many trials' CPUs this Ray offers."""
+    """How many trials' CPUs this machine is taken to have."""
     fitting = usable_cpus() // max(settings.cpus, ranks or 1)
     wanted = 1 if settings.parallel == "auto" else settings.parallel
     return max(fitting, gpus, wanted)
 
 
 def init_arguments(plan: Plan, gpus: int) -> dict[str, object]:
-    settings = plan.settings
-    slots = slots_for(settings, plan.ranks, gpus)
+    slots = slots_for(plan.settings, plan.ranks, gpus)
     return {
         "address": "local",
         "num_cpus": max(1, min(gpus or slots // MOST_SLOTS, usable_cpus())),
         "num_gpus": gpus,
-        "resources": {CPU_RESOURCE: slots * settings.cpus, "TPU": 0},
+        "resources": {CPU_RESOURCE: _AMPLE_CPUS, "TPU": 0},
         "object_store_memory": 80 << 20,
         "include_dashboard": False,
     }

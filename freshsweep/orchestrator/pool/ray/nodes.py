@@ -59,6 +59,8 @@ class Nodes:
         self.names: dict[str, str] = {}
         self.can_grow = False
         """An autoscaler made these nodes, so it may add one that fits."""
+        self.most_cpus: float | None = None
+        """In place of what an embedded Ray says that it has."""
         self._cpu = cpu_resource
         self._versions = versions()
 
@@ -72,8 +74,10 @@ class Nodes:
             node_id, host, has = node["NodeID"], node["NodeManagerHostname"], node["Resources"]
             self.names.setdefault(node_id, host if hosts[host] == 1 else f"{host}-{node_id[:6]}")
             left = free.get(node_id, has)
-            figures = (of.get(kind, 0) for of in (has, left) for kind in (self._cpu, "GPU"))
-            self.alive[node_id] = Node(node_id, *figures)
+            taken = has.get(self._cpu, 0) - left.get(self._cpu, 0)
+            cpus = self.most_cpus or has.get(self._cpu, 0)
+            gpus, free_gpus = has.get("GPU", 0), left.get("GPU", 0)
+            self.alive[node_id] = Node(node_id, cpus, gpus, cpus - taken, free_gpus)
 
     def objection(self, found: dict[str, str] | str, missing: list[str]) -> str | None:
         """What a new supervisor found on its node that rules the node out."""

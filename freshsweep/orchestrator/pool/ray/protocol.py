@@ -36,6 +36,13 @@ class Want:
 
 
 @dataclass(frozen=True)
+class Reshape:
+    """The run's settings have changed."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
 class Mail:
     """Pickled orders for a supervisor, or its pickled events."""
 

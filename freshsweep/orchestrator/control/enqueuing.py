@@ -1,0 +1,44 @@
+"""What a request does to the study itself. Doing it a second time changes nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from freshsweep.storage import optuna_compat
+from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry
+from freshsweep.storage.mirror import Mirror
+from freshsweep.storage.requests import MADE_FOR
+from freshsweep.wire.attempt_result import Result
+
+
+def add(mirror: Mirror, key: str, point: Mapping[str, Any]) -> int:
+    """Gives the waiting trial's number."""
+    return _enqueue(mirror, {key: {"fixed_params": dict(point)}})[0]
+
+
+def retry(mirror: Mirror, key: str, numbers: list[int]) -> list[int]:
+    originals = {number: optuna_compat.same_point(mirror.trials[number]) for number in numbers}
+    return _enqueue(mirror, {f"{key}/{n}": {**same, RETRY_OF: n} for n, same in originals.items()})
+
+
+def _enqueue(mirror: Mirror, wanted: Mapping[str, Mapping[str, Any]]) -> list[int]:
+    made = {trial.system_attrs.get(MADE_FOR): trial.number for trial in mirror.trials}
+    for mark in (mark for mark in wanted if mark not in made):
+        attrs = {**wanted[mark], MADE_FOR: mark}
+        waiting = optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs)
+        made[mark] = mirror.get_trial(mirror.create_new_trial(mirror.held.study_id, waiting)).number
+    return [made[mark] for mark in wanted]
+
+
+def stop_waiting(mirror: Mirror, number: int, entry: TrialEntry, stopped: Result) -> None:
+    """End a trial that no run has taken on."""
+    trial_id = optuna_compat.trial_id(mirror.trials[number])
+    entry = entry.cut_off().model_copy(update={"outcome": "stopped", "error": str(stopped.failure)})
+    mirror.set_trial_state_values(trial_id, TrialState.RUNNING)  # A finished one has a start.
+    mirror.set_trial_system_attr(trial_id, KEY, entry.stored())
+    for name, value in entry.user_attrs().items():
+        mirror.set_trial_user_attr(trial_id, name, value)
+    mirror.set_trial_state_values(trial_id, TrialState.PRUNED)
+    mirror.flush()
