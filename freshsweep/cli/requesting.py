@@ -97,7 +97,7 @@ def add(stored: StoredSweep, arguments: Sequence[str]) -> None:
             raise Refused(f"{shown(name)} is given twice; each add is one parameter set.")
         typed[name] = text
     request = SweepRequest(action="add", values=_checked_point(stored, typed))
-    _ask_or_leave(stored, request, "enqueues these parameters; they count toward trials")
+    _ask_or_leave(stored, request, "starts with these parameters")
 
 
 def _checked_point(stored: StoredSweep, typed: Mapping[str, str]) -> dict[str, Any]:

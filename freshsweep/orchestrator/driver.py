@@ -97,7 +97,9 @@ class Driver:
             self._admit(trial, admission)
         while len(self._table) < self._plan.limit and admission.has_room() and self._proposable():
             self._run.inbox.raise_if_signalled()  # A slow sampler can take long to fill many slots.
-            self._table.add(trial := self._proposals.next(self._goal.next_retry(self._run.study)))
+            self._table.add(
+                trial := self._proposals.next(self._goal.next_requested(self._run.study))
+            )
             self._goal.started(trial.number)
             self._life.take_on(trial)
             if trial.phase is Phase.QUEUED:
@@ -195,8 +197,8 @@ class Driver:
 
     def _seconds_left(self) -> float | None:
         goal = self._goal
-        to_start = goal.trials_to_start(self._run.study) + len(goal.retries)
-        estimates = goal.pace.seconds_for(len(self._table) + max(to_start, 0)), goal.seconds_left
+        to_start = goal.trials_to_start(self._run.study) + len(goal.requested)
+        estimates = goal.pace.seconds_for(len(self._table) + to_start), goal.seconds_left
         return min((max(one, 0) for one in estimates if one is not None), default=None)
 
     def _memory_by_trial(self) -> dict[int, tuple[int | None, int | None]]:
@@ -205,7 +207,7 @@ class Driver:
 
 def proposable(goal: Goal, proposals: Proposals, run: Run) -> float:
     """How many more trials may be proposed."""
-    goal.retries &= run.mirror.waiting  # Another program may have finished one.
-    retries = 0 if goal.next_retry(run.study) is None else len(goal.retries)
+    goal.requested &= run.mirror.waiting  # Another program may have finished one.
+    requested = 0 if goal.next_requested(run.study) is None else len(goal.requested)
     allowed = goal.trials_to_start(run.study)
-    return retries + (allowed if allowed > 0 and proposals.has_next() else 0)
+    return requested + (allowed if allowed > 0 and proposals.has_next() else 0)

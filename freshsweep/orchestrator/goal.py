@@ -26,7 +26,7 @@ Callback = Callable[[optuna.Study, FrozenTrial], None]
 @dataclass
 class Goal:
     trials: float = math.inf
-    """How many more are to start."""
+    """How many more are to start. Below 0 if more have been taken on than `trials` allows."""
     timeout: float | None = None
     halt_after: int = 0
     catch: tuple[type[BaseException], ...] | None = None
@@ -35,8 +35,8 @@ class Goal:
     callbacks: Sequence[Callback] = ()
     callbacks_log_to_wandb: bool = False
     replaces_skipped: bool = True
-    retries: set[int] = field(default_factory=set)
-    """The numbers of waiting trials that repeat another. They come on top of `trials`."""
+    requested: set[int] = field(default_factory=set)
+    """The waiting trials that `add` and `retry` have made. They run first, whatever `trials` is."""
     is_for_retries: bool = False
     is_drained: bool = False
     early_end: EarlyEnd | None = None
@@ -56,16 +56,16 @@ class Goal:
         return late or self.is_drained or self.ending is not None or was_stopped(study)
 
     def trials_to_start(self, study: optuna.Study) -> float:
-        """Retries aside."""
+        """Beside the requested ones."""
         has_enough = self.is_for_retries or (self.early_end and self.early_end.reason)
-        return 0 if has_enough or self.is_cut_short(study) else self.trials
+        return 0 if has_enough or self.is_cut_short(study) else max(self.trials, 0)
 
-    def next_retry(self, study: optuna.Study) -> int | None:
-        return None if self.is_cut_short(study) else min(self.retries, default=None)
+    def next_requested(self, study: optuna.Study) -> int | None:
+        return None if self.is_cut_short(study) else min(self.requested, default=None)
 
     def started(self, number: int) -> None:
-        self.trials -= number not in self.retries
-        self.retries.discard(number)
+        self.trials -= number not in self.requested
+        self.requested.discard(number)
         self.pace.started()
 
     def end_with(self, error: BaseException) -> None:

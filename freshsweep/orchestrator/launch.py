@@ -125,7 +125,7 @@ def _run(work: Work, run: Run, pool: Pool) -> None:
 def _begin(work: Work, run: Run, plan: Plan, quota: Quota, *, is_cluster: bool) -> Foresight:
     """The earlier trials' records are large, and are let go after this."""
     goal, trials = work.goal, run.mirror.trials
-    to_run = len(goal.retries) + (0 if goal.is_for_retries else goal.trials)
+    to_run = len(goal.requested) + (0 if goal.is_for_retries else max(goal.trials, 0))
     width = at_once(plan.settings, plan.ranks, to_run, is_cluster=is_cluster)
     left = quota.target - run.finished
     found = goal.is_for_retries and pointer.name_in(SweepPaths(run.folder)) is not None

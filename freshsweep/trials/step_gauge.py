@@ -6,8 +6,8 @@ import math
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from freshsweep.model.record import MemoryKind
@@ -20,6 +20,24 @@ _NOTABLE: dict[MemoryKind, int] = {"gpu": 1 << 20, "host": 6 << 20}
 _FREE_LOOKS_S, _LOOKING_SHARE = 0.25, 0.02
 _AFFORDABLE_S = 30e-6
 _EXACT_READINGS = 100
+
+
+class LookingBudget:
+    """The CPU time that an attempt may spend on costly looks at its memory."""
+
+    def __init__(self, began: float) -> None:
+        self._began, self._spent_s = began, 0.0
+
+    def has_room(self) -> bool:
+        return self._spent_s < _FREE_LOOKS_S + _LOOKING_SHARE * (time.monotonic() - self._began)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        before = time.thread_time()
+        try:
+            yield
+        finally:
+            self._spent_s += time.thread_time() - before
 
 
 class _Highs:
@@ -42,7 +60,8 @@ class StepGauge:
         self._levels: dict[MemoryKind, _Highs] = {}
         self._count = 0
         self._sizes: tuple[int | None, int | None] = (None, None)
-        self._least_cost_s, self._good_until, self._looked_s = math.inf, 0.0, 0.0
+        self._least_cost_s, self._good_until = math.inf, 0.0
+        self._budget = LookingBudget(began)
         self._devices: range | None = None
         self._resident = procfs.OwnResident()
 
@@ -91,15 +110,14 @@ class StepGauge:
                 self._tell(self._rising(memory, level, size))
 
     def _rising(self, memory: MemoryKind, level: _Highs, size: int) -> Rising:
-        began, room = time.thread_time(), None
-        may_look = self._looked_s < _FREE_LOOKS_S + _LOOKING_SHARE * (time.monotonic() - self.began)
-        with suppress(Exception):  # The finding then says less. It must not cost the trial.
+        room, may_look = None, self._budget.has_room()
+        # After an exception the finding says less. It must not cost the trial.
+        with self._budget.spending(), suppress(Exception):
             room = self._room(memory, size)
             if may_look and "torch" in sys.modules:
                 if level.inquiry is None:
                     level.inquiry = pkgutil.resolve_name(INQUIRY)(memory, level.first, level.warm)
                 level.suspect = level.inquiry.look(size)
-        self._looked_s += time.thread_time() - began
         return Rising(memory, room, level.suspect)
 
     def _room(self, memory: MemoryKind, size: int) -> int:

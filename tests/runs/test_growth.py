@@ -131,7 +131,9 @@ def test_the_step_at_which_the_card_is_full_is_given_for_a_function_and_a_script
         "script": {"command": ["python", str(script)], "metric": r"loss (\S+)"},
     }.items():
         [record] = run_locally(Config(dir=tmp_path / name, trials=1, gpus=1, **keys))
-        print(name, record.reports[-1], *(one.detail for one in growth(record)))
+        print(
+            name, [one.gpu_bytes for one in record.reports], *(one.detail for one in growth(record))
+        )
         if name == "function" or record.memory.gpu_peak_process_bytes:  # NVML may list nobody.
             assert re.search(
                 r"the card \(.* GiB\) is full at step [\d,]+", growth(record)[0].detail

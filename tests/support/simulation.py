@@ -22,7 +22,7 @@ from freshsweep.orchestrator.opening import open_config, open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.wire import calls
 from freshsweep.wire.attempt_result import Failure, Result
-from freshsweep.wire.messages import Call, Ended, Imported, Pulse, Reply, Task
+from freshsweep.wire.messages import Call, Ended, Imported, Pulse, Reply, Retime, Stop, Task
 
 GIB = 1 << 30
 CONTEXT, HOST_START = GIB // 2, GIB // 4
@@ -80,6 +80,8 @@ class Simulation(Observer):
     """A pool of one node, and the sweep's observer. `cards` are sizes; None is one without any."""
 
     is_cluster = True
+    forgives = False
+    """Whether an exception in the objective is the trial's error, and not the test's."""
 
     def __init__(self, objective, cards=(), host=1000 * GIB, slots=1):
         self.objective, self.cards, self.host, self.slots = objective, cards, host, slots
@@ -127,6 +129,11 @@ class Simulation(Observer):
         pass
 
     def send(self, supervisor, order):
+        if isinstance(order, Retime):
+            self.limit_s = order.limit_s
+            return
+        if isinstance(order, Stop):
+            return order.key in self._trials and self._end(self._trials[order.key], order.result)
         if isinstance(order, Task):
             params = dict(pickle.loads(order.trial).params)
             self._trials[order.key] = _Trial(supervisor, order, params, self.now)
@@ -155,6 +162,10 @@ class Simulation(Observer):
             [trial.asking] = asks.args
             call = Call(trial.task.key, 0, 0, pickle.dumps(trial.asking), True)
             return self._news.append(News(trial.supervisor, call))
+        except Exception as error:
+            if not self.forgives:
+                raise
+            return self._end(trial, Result("error", failure=Failure("Error", str(error))))
         if job is OOM:
             return self._end(trial, _oom("gpu", "CUDA out of memory."))
         job = job if isinstance(job, Job) else Job(job)

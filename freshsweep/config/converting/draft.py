@@ -23,6 +23,7 @@ _ORDER = (
     "metric",
     "direction",
     "trials",
+    "target",
     "parallel",
     "sampler",
     "pruner",

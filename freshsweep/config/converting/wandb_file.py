@@ -70,17 +70,21 @@ def _sampler(draft: Draft, method: object) -> str:
 
 
 def _metrics(draft: Draft, written: list[Any]) -> None:
-    names, goals = [], []
+    names, goals, targets = [], [], []
     for one in written:
         metric = {"name": one} if isinstance(one, str) else mapping(one)
         if (name := metric.pop("name", None)) is not None:
             names.append(under(scalars.text, name, "name"))
         goals.append(_goal(draft, metric.pop("goal", None)))
         if (target := metric.pop("target", None)) is not None:
-            draft.lost("metric.target", f"the sweep does not stop early at {shown(target)}.")
+            targets.append(under(scalars.number, target, "target"))
         draft.leave_out(metric, "metric.")
     goals = goals or [_goal(draft, None)]
     draft.keys["direction"] = goals if len(goals) > 1 else goals[0]
+    if len(targets) == len(goals):
+        draft.keys["target"] = targets if len(targets) > 1 else targets[0]
+    elif targets:
+        draft.lost("metric.target", "target needs a value for every objective.")
     if len(names) < len(goals):
         draft.to_do(
             "metric",

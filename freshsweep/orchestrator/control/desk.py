@@ -92,9 +92,7 @@ class Desk:
             case "add":
                 number = enqueuing.add(mirror, key, request.values)
                 self._recount(driver)
-                return (
-                    f"The parameters are enqueued as trial {number}.{self._delay(number, driver)}"
-                )
+                return f"The parameters are enqueued as trial {number}."
             case "retry":
                 return self._retry(key, request.numbers, driver)
 
@@ -143,12 +141,6 @@ class Desk:
                 " retry with the edits, stop the sweep and resume it."
             )
         return answer
-
-    def _delay(self, number: int, driver: Steerable | None) -> str:
-        ahead = sum(other < number for other in self._run.mirror.waiting - self._goal.retries)
-        if driver and ahead >= self._goal.trials_to_start(self._run.study):
-            return " This run has no place left for it, so it waits until trials is raised."
-        return ""
 
     def _recount(self, driver: Steerable | None) -> None:
         self._quota.total = self._changes.values.get("trials", self._total)

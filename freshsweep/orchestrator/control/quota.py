@@ -1,6 +1,5 @@
 """How many trials are still to start. Retries come on top of `trials`, and skips do not count."""
 
-from collections import Counter
 from collections.abc import Container, Iterable, Sized
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.storage.format import KEY, RETRY_OF, skipper_of
+from freshsweep.storage.requests import MADE_FOR
 
 
 @dataclass
@@ -22,19 +22,14 @@ class Quota:
 
     def recount(self, active: Container[int] = ()) -> None:
         """Bring the goal up to date with the study."""
-        own: Counter[str] = Counter()
-        self.goal.retries, retries = set(), 0
-        for trial in filter(_counts, self.trials):
-            is_waiting = not (trial.state.is_finished() or trial.number in active)
-            if RETRY_OF not in trial.system_attrs:
-                own["waiting" if is_waiting else "begun"] += 1
-                continue
-            retries += 1
-            if is_waiting:
-                self.goal.retries.add(trial.number)
-        left = max(0, self.total - own["begun"])
-        self.goal.trials = left if self.grid is None else min(left, len(self.grid) + own["waiting"])
-        self.target = own["begun"] + self.goal.trials + retries
+        counted = list(filter(_counts, self.trials))
+        waiting = [t for t in counted if not (t.state.is_finished() or t.number in active)]
+        self.goal.requested = {t.number for t in waiting if MADE_FOR in t.system_attrs}
+        in_line = len(waiting) - len(self.goal.requested)
+        settled = len(counted) - in_line
+        left = self.total + retries_in(counted) - settled
+        self.goal.trials = left if self.grid is None else min(left, len(self.grid) + in_line)
+        self.target = settled + max(self.goal.trials, 0)
 
 
 def finished_in(trials: Iterable[FrozenTrial]) -> int:

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from freshsweep.model.record import MemoryKind
 from freshsweep.system import machine, nvml, procfs
 from freshsweep.system.processes import descendants
+from freshsweep.trials.step_gauge import LookingBudget
 from freshsweep.wire.calls import Reading, Rising
-
-_LOOKING_SHARE = 0.02
 
 
 class ProgramGauge:
@@ -18,7 +17,7 @@ class ProgramGauge:
     def __init__(self, began: float, tell: Callable[[Rising], object]) -> None:
         self._began, self._tell = began, tell
         self._cards: list[nvml.Card] | None = None
-        self._next_look = 0.0
+        self._budget = LookingBudget(began)
         self._in_children = 0
         self._host: int | None = None
         self._gpu: int | None = None
@@ -28,8 +27,9 @@ class ProgramGauge:
         """A line may be read after its program has ended. It then gets the last figures."""
         now = time.monotonic()
         if pid and (own := procfs.resident_bytes(pid)):
-            if now >= self._next_look:
-                self._look(pid, own)
+            if self._budget.has_room():
+                with self._budget.spending():
+                    self._look(pid, own)
             self._host = own + self._in_children
         return now - self._began, self._host, self._gpu
 
@@ -37,7 +37,7 @@ class ProgramGauge:
         if self._cards is None:
             named = (nvml.card_named(entry, os.environ) for entry in nvml.visible_devices())
             self._cards = list(filter(None, named))
-        began, children = time.thread_time(), descendants(pid)
+        children = descendants(pid)
         host = procfs.tree_bytes(pid, children) or own
         self._in_children = host - own if children else 0
         listed = {card.uuid: card.processes() for card in self._cards}
@@ -45,7 +45,6 @@ class ProgramGauge:
             uuid: sum(by.get(one, 0) for one in (pid, *children)) for uuid, by in listed.items()
         }
         self._gpu = sum(used.values()) or self._gpu
-        self._next_look = time.monotonic() + (time.thread_time() - began) / _LOOKING_SHARE
         if "host" not in self._told:
             self._say("host", host + machine.free_memory())
         if self._gpu and "gpu" not in self._told:

@@ -81,11 +81,12 @@ def test_the_other_keys(converted):
     config = done.config
     assert (config.name, config.trials, config.direction) == ("a-b", 100, ["maximize"])
     assert (config.sampler.name, config.pruner.name, [*config.space]) == ("tpe", "none", ["opt.lr"])
+    assert config.target == 0.9
     assert (config.command, config.env) == (
         ["python", "train.py", "{values}"],
         {"WANDB_PROJECT": "demo"},
     )
-    for key in ("name", "project", "description", "method", "metric.target", "run_cap"):
+    for key in ("name", "project", "description", "method", "run_cap"):
         assert f"\n  {key}: " in done.said
 
 
