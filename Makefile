@@ -14,7 +14,7 @@ demo: .venv/demo-ready
 
 # Many tests wait for a process, so three at once keep two cores busy.
 test: setup
-	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile $(TESTS)
+	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

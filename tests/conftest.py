@@ -20,6 +20,8 @@ MARK = "FRESHSWEEP_TEST_MARK"
 
 
 def pytest_collection_modifyitems(items):
+    # The long files go first, so that no core is idle at the end.
+    items.sort(key=lambda item: item.path.parent.name not in ("runs", "examples"))
     if not nvml.visible_devices():
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -99,12 +99,19 @@ def run(target: Target, overrides: Overrides = None) -> None:
 def status(sweep: SweepPlace) -> None:
     """Show outcomes, the best trial, running trials, memory and findings."""
     _keep_garbage()
+    from freshsweep.storage.backends import refusing
+    from freshsweep.storage.glimpse import glimpse_of
+    from freshsweep.storage.requests import unanswered
     from freshsweep.views.terminal.status import print_status
     from freshsweep.views.terminal.under_way import Latest
+    from freshsweep.views.terminal.verdict import kept_verdict
 
     stored = _find(sweep)
     outline = stored.outline()
-    print_status(outline, Latest.of(stored, len(outline.records)))
+    with refusing(stored.url):
+        verdict = kept_verdict(stored.study, len(outline.records))
+        latest = Latest(glimpse_of(stored.study), unanswered(stored.study), verdict)
+    print_status(outline, latest)
 
 
 @app.command()

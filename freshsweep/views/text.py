@@ -13,11 +13,18 @@ UNKNOWN = "unknown"
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
 )
+_COLOURS_AND_CURSOR_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def clean(text: str) -> str:
     """Hide passwords, and spell out whatever a terminal would obey instead of showing."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], redact(text))
+
+
+def as_a_terminal_shows(output: str) -> str:
+    """Without colours, and with a progress bar in its final state."""
+    lines = _COLOURS_AND_CURSOR_MOVES.sub("", redact(output)).split("\n")
+    return clean("\n".join(line.rstrip().rpartition("\r")[2] for line in lines))
 
 
 def one_line(text: str) -> str:

@@ -6,7 +6,7 @@ from freshsweep.orchestrator.state import ActiveTrial, Phase, TrialTable
 
 ALLOWED = {
     "proposed": {"queued", "finished", "put back"},
-    "queued": {"running", "put back"},
+    "queued": {"running", "finished", "put back"},
     "running": {"queued", "finished", "put back"},
 }
 

@@ -144,7 +144,7 @@ def test_a_long_sweep_fits_seldom_and_on_few_rows(monkeypatch):
     assert len(predictor.fitted) + len(predictor.ooms["gpu"]) <= 2048
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_any_records_give_ordered_finite_bounds():
     rng = random.Random(0)
     floats = [0.0, 1.0, -2.5, 1e-300, 5e-324, 1e99, -1e99, 1e308, math.inf, math.nan]

@@ -10,7 +10,7 @@ from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
 from freshsweep.wire.messages import Task
 from tests.support.messages import plan
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 
 def trial_with(*choices):

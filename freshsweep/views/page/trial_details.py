@@ -1,7 +1,6 @@
 """What opens with a click on a trial. Curves, errors and logs share budgets, to bound the page."""
 
 import os
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +15,7 @@ from freshsweep.views import digest, gauges
 from freshsweep.views.page import answer
 from freshsweep.views.page.step_charts import CurveName, curves_of, sketch
 from freshsweep.views.text import (
-    clean,
+    as_a_terminal_shows,
     format_duration,
     format_size,
     one_line,
@@ -36,7 +35,6 @@ FAVOURED = 10
 _LOG_WINDOW = 1 << 15
 _LONGEST_PASSWORD = 2048
 _LONGEST_UNSHARED = 24
-_ESCAPE_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 Details = dict[str, Any]
 """JSON for the page's script. `_of_trial` names the keys, and leaves out those that are empty."""
@@ -166,15 +164,9 @@ def _compact(number: float | None) -> float | None:
     return int(short) if short.is_integer() and abs(short) < 1e6 else short
 
 
-def _as_a_terminal_shows(text: str) -> str:
-    """Without colours, and with a progress bar in its final state."""
-    lines = _ESCAPE_CODES.sub("", redact(text)).split("\n")
-    return clean("\n".join(line.rstrip().rpartition("\r")[2] for line in lines)).strip("\n")
-
-
 def _both_ends(text: str, room: int) -> str:
     """An error names its cause first, and the line that raised last."""
-    text = _as_a_terminal_shows(text)
+    text = as_a_terminal_shows(text).strip("\n")
     if len(text) <= room:
         return text
     head, tail = text[: room // 3], text[-(room - room // 3) :]
@@ -186,7 +178,8 @@ def _log_end(log: Path, room: int) -> str:
         start = file.seek(max(file.seek(0, os.SEEK_END) - _LOG_WINDOW, 0))
         text = file.read(_LOG_WINDOW).decode(errors="replace")
     # The window may begin inside a password, which could then not be recognized.
-    lines = _as_a_terminal_shows(redact(text)[_LONGEST_PASSWORD if start else 0 :]).split("\n")
+    shown = as_a_terminal_shows(redact(text)[_LONGEST_PASSWORD if start else 0 :])
+    lines = shown.strip("\n").split("\n")
     lines = lines[1:] if start and len(lines) > 1 else lines
     end = "\n".join(lines[-LOG_LINES:])
     if len(end) <= room:

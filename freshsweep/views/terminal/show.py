@@ -1,6 +1,5 @@
 """One trial in full: `freshsweep show`."""
 
-import re
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -14,6 +13,7 @@ from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.terminal.step_lines import print_metrics, print_reports
 from freshsweep.views.text import (
     UNKNOWN,
+    as_a_terminal_shows,
     counted,
     format_duration,
     format_size,
@@ -24,8 +24,6 @@ from freshsweep.views.text import (
 
 LOG_LINES = 30
 LOG_LINE_LENGTH = 2000
-
-_COLOURS_AND_CURSOR_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
@@ -118,7 +116,5 @@ def _print_log(out: Printer, files: TrialFiles) -> None:
         lines = files.last_lines(LOG_LINES) or ["(empty)"]
     except OSError as error:
         lines = [f"(it cannot be read: {error.strerror})"]
-    for line in redact("\n".join(lines)).split("\n"):
-        # A progress bar is shown in its final state.
-        final = _COLOURS_AND_CURSOR_MOVES.sub("", line).rstrip().rpartition("\r")[2]
-        out.line(shorten(final.expandtabs(), LOG_LINE_LENGTH), indent=2)
+    for line in as_a_terminal_shows("\n".join(lines)).split("\n"):
+        out.line(shorten(line.expandtabs(), LOG_LINE_LENGTH), indent=2)

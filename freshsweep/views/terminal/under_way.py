@@ -1,17 +1,14 @@
 """The part of `status` that is about this moment: running trials, time left, and requests."""
 
+from __future__ import annotations
+
 import time
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import AnySweep
-from freshsweep.storage import backends
-from freshsweep.storage.glimpse import Glimpse, glimpse_of
-from freshsweep.storage.lookup import StoredSweep
-from freshsweep.storage.requests import SweepRequest, unanswered
 from freshsweep.views import digest
-from freshsweep.views.terminal.verdict import kept_verdict
 from freshsweep.views.text import (
     format_duration,
     format_numbers,
@@ -21,6 +18,10 @@ from freshsweep.views.text import (
     one_line,
 )
 
+if TYPE_CHECKING:
+    from freshsweep.storage.glimpse import Glimpse
+    from freshsweep.storage.requests import SweepRequest
+
 
 @dataclass(frozen=True)
 class Latest:
@@ -29,12 +30,6 @@ class Latest:
     glimpse: Glimpse | None = None
     requests: list[SweepRequest] = field(default_factory=list)
     verdict: str | None = None
-
-    @classmethod
-    def of(cls, stored: StoredSweep, trials: int) -> Self:
-        with backends.refusing(stored.url):
-            study = stored.study
-            return cls(glimpse_of(study), unanswered(study), kept_verdict(study, trials))
 
     def _current(self, sweep: AnySweep) -> Glimpse | None:
         started = sweep.driver.started if sweep.driver and sweep.driver_alive else None

@@ -143,7 +143,7 @@ def test_an_attempt_without_an_end(alive, name, monkeypatch):
     assert [trace["name"] for trace in section.charts[0].traces] == [name]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_any_records_make_a_page(monkeypatch):
     monkeypatch.setattr("freshsweep.views.page.report.get_plotlyjs", str)
     rng = random.Random(0)

@@ -107,9 +107,10 @@ def test_status_of_ten_thousand_trials_is_short(printed):
 def test_the_summary_says_what_to_run_next(printed, tmp_path):
     folder = tmp_path / "my sweep"
     lines = printed(print_summary, sweep(RECORDS, dir=folder, resume_command="go on"))
-    assert lines[-4:-1] == [
+    assert lines[-5:-1] == [
         f"Trial freshsweep show '{folder}' 1",
         f"Report freshsweep report '{folder}'",
+        f"Retry freshsweep retry '{folder}' # 1 failed trial",
         "Resume go on",
     ]
     assert printed(print_summary, sweep(RECORDS, storage=None))[-2] == "Storage in memory"
