@@ -79,6 +79,10 @@ def _config_for(
             raise Refused(f"confirm cannot change {shown(key)}; {advice}")
     if (header := stored.header) and header.config:
         config = solo.stored_config(stored, variables, lines)
+        if header.may_need_its_caller:
+            lines.note(
+                "The objective is imported, without what the program that ran it had set up."
+            )
     elif not os.path.isdir(place):
         config = with_callers_threads(load_config(place, variables))
     else:

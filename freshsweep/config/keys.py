@@ -31,6 +31,7 @@ from freshsweep.config.space_checks import check_condition, check_point, check_s
 check_direction = one_of(
     "minimize", "maximize", minimise="minimize", maximise="maximize", min="minimize", max="maximize"
 )
+DEFAULT_TRIALS = 100
 _NOT_IN_A_NAME = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DEFAULT_SAMPLER = Algorithm(name="tpe")
 _DEFAULT_PRUNER = Algorithm(name="median")

@@ -39,6 +39,11 @@ class SweepPaths:
     def trials(self) -> Path:
         return self.root / "trials"
 
+    @property
+    def confirmations(self) -> Path:
+        """The folders of `confirm`'s runs."""
+        return self.root / "confirm"
+
     def code_copy(self, run_id: str) -> Path:
         """The user's code as that run uses it, for as long as it lasts."""
         return self.root / f".code-{run_id}"

@@ -55,7 +55,7 @@ class Driver:
 
     def loop(self) -> None:
         try:
-            while self._table.having(Phase.RUNNING) or self._startable():
+            while self._has_work() or self._is_given_work():
                 self._fill_slots()
                 self._resize_pool()
                 for arrival in self._run.inbox.take(self._pool):
@@ -70,6 +70,14 @@ class Driver:
         cores = 0 if self._pool.is_cluster else usable_cpus()
         if hint := self._life.usage.hint(self._plan, cores):
             self._run.observer.hint(hint)
+
+    def _has_work(self) -> bool:
+        return bool(self._table.having(Phase.RUNNING) or self._startable())
+
+    def _is_given_work(self) -> bool:
+        """A last look at the requests, of which one may wait for its answer."""
+        self._desk.serve(self)
+        return self._has_work()
 
     def active(self) -> set[int]:
         return {trial.number for trial in self._table}

@@ -13,6 +13,7 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.config import Config, Parameter, Settings, grid_points
+from freshsweep.config.keys import DEFAULT_TRIALS
 from freshsweep.errors import FreshsweepError, Halted, Interrupted, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
@@ -36,6 +37,7 @@ from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.skipping import forbidden
 from freshsweep.orchestrator.skipping.gate import Gate
 from freshsweep.orchestrator.study import other_sweeps, resume
+from freshsweep.orchestrator.study.extending import extend, how_to_extend
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.tracking.session import tracking
@@ -43,12 +45,12 @@ from freshsweep.storage import backends, lookup, pointer
 from freshsweep.storage.format import COPY_OF, skipper_of, study_header
 from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.storage.optuna_compat.containers import teach_samplers
+from freshsweep.storage.requests import SweepRequest, post
 from freshsweep.system import user_code
 from freshsweep.trials import wandb_runs
 from freshsweep.trials.function.importing import Objective
 from freshsweep.wire.plan import Command, FromCaller, Plan
 
-DEFAULT_TRIALS = 100
 _BRUTE_FORCE = "BruteForceSampler learns the space as trials run, so they run one at a time."
 
 
@@ -89,8 +91,8 @@ def _run(work: Work, run: Run, pool: Pool) -> None:
     run.source, goal = work.source, work.goal
     asked = {"trials": goal.trials if goal.trials < math.inf else None}
     changes = Changes(run, work.settings, **({} if goal.is_for_retries else asked))
-    total = goal.trials if work.is_in_all else finished_in(run.mirror.trials) + goal.trials
-    desk = Desk(run, quota := Quota(run.mirror.trials, goal, total, work.grid), changes)
+    quota = Quota(run.mirror.trials, goal, work.grid, is_in_all=work.is_in_all)
+    desk = Desk(run, quota, changes)
     desk.open()
     if work.settings.warm_start:
         other_sweeps.warm_start(run, work.settings.warm_start, work.space, goal.trials)
@@ -181,9 +183,9 @@ def objective_of(config: Config) -> str | Command:
 
 def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None = None) -> None:
     """Start, resume or extend the sweep, up to `trials` in all."""
-    _check(run, config, other_sweeps.how_to_extend(config, resume_command))
+    _check(run, config, lambda: how_to_extend(config, resume_command, run.finished))
     if config.extends:
-        other_sweeps.extend(run, config.extends, config.space)
+        extend(run, config.extends, config.space)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)
     total: float = config.trials or DEFAULT_TRIALS
     grid = None
@@ -196,15 +198,18 @@ def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None 
     carry_out(_work_of(config, goal, grid, resume_command), run, pool)
 
 
-def run_retries(run: Run, config: Config, pool: Pool, resume_command: str | None) -> None:
-    """Only those. Whatever else the sweep has left stays for `run`."""
-    _check(run, config, resume.NEW_STUDY)
+def run_retries(run: Run, config: Config, pool: Pool, numbers: list[int]) -> None:
+    """Those, and what else has been requested. The rest of the sweep stays for `run`."""
+    _check(run, config, lambda: resume.NEW_STUDY)
+    if numbers:
+        post(run.study, SweepRequest(action="retry", numbers=numbers))
     total = (run.target or run.finished) - retries_in(run.mirror.trials)
     goal = Goal(total, config.timeout, config.halt_after, is_for_retries=True)
-    carry_out(_work_of(config, goal, None, resume_command), run, pool)
+    header = study_header(run.study)
+    carry_out(_work_of(config, goal, None, header.resume_command if header else None), run, pool)
 
 
-def _check(run: Run, config: Config, remedy: str) -> None:
+def _check(run: Run, config: Config, remedy: Callable[[], str]) -> None:
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
     if any(parameter.has_containers for parameter in config.space.values()):
         teach_samplers()

@@ -59,6 +59,13 @@ class Header(Frozen):
     logs_removed: float | None = None
     """When the folder of an unnamed study was last removed, its logs being empty."""
 
+    @property
+    def may_need_its_caller(self) -> bool:
+        """Whether the last run may be one of `optimize`. Its config then lacks the sampler, the
+        pruner, and all that the calling program had set up."""
+        own_keys = ("source", "space", "command")
+        return not (self.resume_command or any(map((self.config or {}).get, own_keys)))
+
 
 class Foreseen(Frozen):
     """A record's fields that come from the driver's model of memory, and from its gate."""

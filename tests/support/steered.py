@@ -1,14 +1,20 @@
 """A simulated sweep that gets requests through its database, as from another program."""
 
+from functools import partial
+
 import optuna
 
 import freshsweep
+from freshsweep.config import Settings
 from freshsweep.orchestrator import launch
+from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Timer
-from freshsweep.orchestrator.opening import open_config
+from freshsweep.orchestrator.opening import open_config, open_study
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.storage.requests import SweepRequest, post, requests_of
 from tests.support.simulation import Simulation
+
+RUN = partial(launch.run_config, resume_command="freshsweep run a.yaml")
 
 
 class Steered(Simulation):
@@ -20,13 +26,23 @@ class Steered(Simulation):
         super().__init__(objective, **options)
         self.folder, self._script = folder, dict(script)
 
-    def sweep_with(self, work=launch.run_config, **keys):
+    def sweep_with(self, work=RUN, **keys):
         keys = {"seed": 0, "sampler": "random", "halt_after": 0} | keys
         config = freshsweep.Config(objective="a:b", dir=self.folder, **keys)
         with open_config(config, self) as self.held:
-            work(self.held, config, self, "freshsweep run a.yaml")
+            work(self.held, config, self)
             self.sweep = self.held.sweep(alive=False)
         return self.sweep.records
+
+    def optimize_with(self, sampler, trials):
+        storage = f"sqlite:///{self.folder}/study.db"
+        study = optuna.create_study(
+            storage=storage, sampler=sampler, study_name="s", load_if_exists=True
+        )
+        with open_study(study, self.folder, self, 0) as self.held:
+            work = launch.Work("a:b", Settings(), self.folder, Goal(trials))
+            launch.carry_out(work, self.held, self)
+        return freshsweep.records(study)
 
     def wait(self):
         running = [one.number for one in self._trials.values() if one.job]

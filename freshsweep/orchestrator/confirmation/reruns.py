@@ -76,7 +76,7 @@ class Reruns:
 def new_folder(sweep_folder: Path) -> Path:
     """Each `confirm` has its own, also when two start at once."""
     try:
-        (parent := sweep_folder / "confirm").mkdir(parents=True, exist_ok=True)
+        (parent := SweepPaths(sweep_folder).confirmations).mkdir(parents=True, exist_ok=True)
         last = max((int(one.name) for one in parent.iterdir() if one.name.isdecimal()), default=0)
         while True:
             with suppress(FileExistsError):

@@ -33,7 +33,7 @@ class Steerable(Protocol):
 class Desk:
     def __init__(self, run: Run, quota: Quota, changes: Changes) -> None:
         self._run, self._quota, self._changes = run, quota, changes
-        self._goal, self._total = quota.goal, quota.total
+        self._goal = quota.goal
         self._answered: set[str] = set()
 
     def open(self) -> None:
@@ -61,6 +61,9 @@ class Desk:
             answer, request = str(refusal), request.model_copy(update={"is_refused": True})
         if answer is None:
             return
+        brings_trials = request.action in ("add", "retry") or "trials" in request.values
+        if brings_trials and not request.is_refused and self._goal.is_cut_short(self._run.study):
+            answer += " This run starts no more trials, so that is left for the next."
         self._answer(key, request, answer)
         if driver or request.action != "set" or request.is_refused:
             self._run.note(f"Asked from {request.host}: {answer}")
@@ -90,7 +93,7 @@ class Desk:
             case "set":
                 return self._set(request, driver)
             case "add":
-                number = enqueuing.add(mirror, key, request.values)
+                number = enqueuing.add(self._run, key, request.values)
                 self._recount(driver)
                 return f"The parameters are enqueued as trial {number}."
             case "retry":
@@ -130,7 +133,7 @@ class Desk:
         return answer
 
     def _retry(self, key: str, numbers: list[int], driver: Steerable | None) -> str:
-        made = enqueuing.retry(self._run.mirror, key, numbers)
+        made = enqueuing.retry(self._run, key, numbers)
         self._recount(driver)
         answer = f"Trial {numbers[0]} runs again as trial {made[0]}."
         if made[1:]:
@@ -143,7 +146,6 @@ class Desk:
         return answer
 
     def _recount(self, driver: Steerable | None) -> None:
-        self._quota.total = self._changes.values.get("trials", self._total)
-        self._quota.recount(driver.active() if driver else ())
+        self._quota.recount(driver.active() if driver else (), self._changes.values.get("trials"))
         if driver:
             self._run.set_target(self._quota.target)

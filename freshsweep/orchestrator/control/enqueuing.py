@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import optuna
+from optuna.samplers import BruteForceSampler
 from optuna.trial import TrialState
 
+from freshsweep.errors import Refused
+from freshsweep.orchestrator.run import Run
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry
 from freshsweep.storage.mirror import Mirror
@@ -13,14 +16,26 @@ from freshsweep.storage.requests import MADE_FOR
 from freshsweep.wire.attempt_result import Result
 
 
-def add(mirror: Mirror, key: str, point: Mapping[str, Any]) -> int:
+def add(run: Run, key: str, point: Mapping[str, Any]) -> int:
     """Gives the waiting trial's number."""
-    return _enqueue(mirror, {key: {"fixed_params": dict(point)}})[0]
+    if isinstance(run.study.sampler, BruteForceSampler):
+        raise Refused("BruteForceSampler visits every point by itself, and can take no other.")
+    if missing := optuna_compat.names_to_give(run.study) - point.keys():
+        raise Refused(f"GridSampler fills in nothing; give {', '.join(sorted(missing))} too.")
+    return _enqueue(run.mirror, {key: {"fixed_params": dict(point)}})[0]
 
 
-def retry(mirror: Mirror, key: str, numbers: list[int]) -> list[int]:
-    originals = {number: optuna_compat.same_point(mirror.trials[number]) for number in numbers}
-    return _enqueue(mirror, {f"{key}/{n}": {**same, RETRY_OF: n} for n, same in originals.items()})
+def retry(run: Run, key: str, numbers: list[int]) -> list[int]:
+    trials = run.mirror.trials
+    if isinstance(run.study.sampler, BruteForceSampler):
+        whole = {frozenset(one.params) for one in trials if one.state == TrialState.COMPLETE}
+        if short := [number for number in numbers if frozenset(trials[number].params) not in whole]:
+            raise Refused(
+                f"Trial {short[0]} may have ended before it had all its parameters, and"
+                " BruteForceSampler cannot take a trial that goes further. Name other trials."
+            )
+    points = {number: optuna_compat.same_point(trials[number]) for number in numbers}
+    return _enqueue(run.mirror, {f"{key}/{n}": {**one, RETRY_OF: n} for n, one in points.items()})
 
 
 def _enqueue(mirror: Mirror, wanted: Mapping[str, Mapping[str, Any]]) -> list[int]:

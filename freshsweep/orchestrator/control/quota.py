@@ -1,7 +1,6 @@
 """How many trials are still to start. Retries come on top of `trials`, and skips do not count."""
 
 from collections.abc import Container, Iterable, Sized
-from dataclasses import dataclass
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -10,26 +9,36 @@ from freshsweep.storage.format import KEY, RETRY_OF, skipper_of
 from freshsweep.storage.requests import MADE_FOR
 
 
-@dataclass
 class Quota:
-    trials: list[FrozenTrial]
-    """The study's own list, which grows."""
-    goal: Goal
-    total: float
-    grid: Sized | None = None
-    target: float = 0
-    """How many trials will have run in the end, with the retries."""
+    def __init__(
+        self, trials: list[FrozenTrial], goal: Goal, grid: Sized | None, *, is_in_all: bool
+    ) -> None:
+        """`trials` is the study's own list. Unless the goal's count `is_in_all`, it is this run's
+        alone, whatever other programs finish meanwhile."""
+        self.goal = goal
+        self.target: float = 0
+        """How many trials will have run in the end, with the retries."""
+        self._trials, self._grid, self._is_in_all = trials, grid, is_in_all
+        self._total = goal.trials
+        if not is_in_all:
+            self._total += finished_in(trials) - _finished_by_others(trials)
 
-    def recount(self, active: Container[int] = ()) -> None:
-        """Bring the goal up to date with the study."""
-        counted = list(filter(_counts, self.trials))
+    def recount(self, active: Container[int], total: float | None) -> None:
+        """Bring the goal up to date with the study. `total` is the one that `set` has given."""
+        if total is None:
+            total = self._total + (0 if self._is_in_all else _finished_by_others(self._trials))
+        counted = list(filter(_counts, self._trials))
         waiting = [t for t in counted if not (t.state.is_finished() or t.number in active)]
         self.goal.requested = {t.number for t in waiting if MADE_FOR in t.system_attrs}
         in_line = len(waiting) - len(self.goal.requested)
         settled = len(counted) - in_line
-        left = self.total + retries_in(counted) - settled
-        self.goal.trials = left if self.grid is None else min(left, len(self.grid) + in_line)
+        left = total + retries_in(counted) - settled
+        self.goal.trials = left if self._grid is None else min(left, len(self._grid) + in_line)
         self.target = settled + max(self.goal.trials, 0)
+
+
+def _finished_by_others(trials: Iterable[FrozenTrial]) -> int:
+    return finished_in(trial for trial in trials if KEY not in trial.system_attrs)
 
 
 def finished_in(trials: Iterable[FrozenTrial]) -> int:

@@ -17,7 +17,7 @@ from freshsweep.orchestrator.study.one_objective import OneObjective
 from freshsweep.orchestrator.study.series_log import MOST_METRICS
 from freshsweep.passwords import redact, redact_within
 from freshsweep.storage.format import KEY, OOM_CONSTRAINT, SKIP_CONSTRAINT, Foreseen
-from freshsweep.storage.optuna_compat import trial_id, violate
+from freshsweep.storage.optuna_compat import not_stopped_by_sampler, trial_id, violate
 from freshsweep.storage.outside import state_of
 from freshsweep.storage.stored_series import EMPTY_PAGE, page_keys
 from freshsweep.wire.attempt_result import Result
@@ -133,7 +133,8 @@ class Ledger:
             violate(trial.in_study, SKIP_CONSTRAINT)
         values = list(result.values) if result.values else None
         try:
-            self._study.tell(trial.in_study, values, state, skip_if_finished=True)
+            with not_stopped_by_sampler(self._study):
+                self._study.tell(trial.in_study, values, state, skip_if_finished=True)
         except Exception:
             # A `constraints_func` may read what the trial did not live to set.
             if result.outcome not in ("oom", "skipped", "stopped") or not self.is_finished(trial):

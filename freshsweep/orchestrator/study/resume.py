@@ -36,7 +36,12 @@ class SpaceCheck:
                     recent.append(distribution)
 
     def __call__(
-        self, name: str, new: BaseDistribution, *, fixed: bool = False, remedy: str = NEW_STUDY
+        self,
+        name: str,
+        new: BaseDistribution,
+        *,
+        fixed: bool = False,
+        remedy: Callable[[], str] = lambda: NEW_STUDY,
     ) -> None:
         """A range that an objective computes may differ from trial to trial; a `fixed` one not."""
         if (recent := self._earlier.pop(name, None)) is None:
@@ -47,7 +52,7 @@ class SpaceCheck:
         except ValueError:
             raise ConfigError(
                 f'The parameter "{name}" has changed {change}, and a study can only take a'
-                f" change of range. {remedy}"
+                f" change of range. {remedy()}"
             ) from None
         if new != recent[0] and (fixed or all(old == recent[0] for old in recent)):
             self._note(f'The range of "{name}" has changed {change}. Earlier trials are kept.')

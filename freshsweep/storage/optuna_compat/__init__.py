@@ -218,6 +218,22 @@ def is_exhaustive(study: optuna.Study) -> bool:
     return isinstance(study.sampler, GridSampler | BruteForceSampler)
 
 
+@contextmanager
+def not_stopped_by_sampler(study: optuna.Study) -> Iterator[None]:
+    """Around `tell`. An exhaustive sampler stops the study there, though trials may be waiting;
+    `sampler_is_spent` says the same."""
+    before = study._stop_flag
+    try:
+        yield
+    finally:
+        study._stop_flag = before if is_exhaustive(study) else study._stop_flag
+
+
+def names_to_give(study: optuna.Study) -> set[str]:
+    """The parameters that its sampler cannot fill in for an enqueued trial."""
+    return set(study.sampler._param_names) if isinstance(study.sampler, GridSampler) else set()
+
+
 def is_feasible(trial: FrozenTrial) -> bool:
     """Optuna 5's answer, which Optuna 4 has no way to give."""
     attrs = trial.system_attrs

@@ -1,3 +1,6 @@
+from functools import partial
+
+import optuna
 import pytest
 
 from freshsweep.errors import Interrupted
@@ -138,9 +141,8 @@ def test_a_run_for_retries_runs_nothing_else_and_keeps_the_target(tmp_path):
     keys = {"space": dict(reversed(space.items())), "sampler": "grid"}
     with pytest.raises(Interrupted):
         Steered(fails_on_gelu, tmp_path, {2: [{"action": "stop"}]}).sweep_with(**keys)
-    leave(tmp_path, action="retry", numbers=[1])
     mended = Steered(lambda trial: 2.0, tmp_path)
-    records = mended.sweep_with(launch.run_retries, **keys)
+    records = mended.sweep_with(partial(launch.run_retries, numbers=[1]), **keys)
     assert outcomes(records) == ["complete", "error", "WAITING", "complete"]
     assert (records[3].params, mended.sweep.target) == ({"act": "gelu", "n": 1}, 7)
     assert len(Steered(lambda trial: 2.0, tmp_path).sweep_with(**keys)) == 7
@@ -180,3 +182,45 @@ def test_a_trial_of_another_program_is_not_ours_to_stop(tmp_path):
     records = Steered(value_of_x, tmp_path).sweep_with(space=SPACE, trials=2)
     assert outcomes(records) == ["complete", "RUNNING", "complete"]
     assert "another program" in answers(tmp_path)[0]
+
+
+def test_the_last_trials_stop_is_answered(tmp_path):
+    Steered(value_of_x, tmp_path, {0: [stop(0)]}).sweep_with(space=SPACE, trials=1)
+    assert answers(tmp_path) == ["Trial 0 is stopped."]
+
+
+def test_a_request_to_a_draining_run_is_said_to_wait(tmp_path):
+    script = {1: [{"action": "drain"}, {"action": "retry", "numbers": [0]}]}
+    records = Steered(value_of_x, tmp_path, script).sweep_with(space=SPACE, trials=5)
+    assert records[2].state == "WAITING" and "left for the next" in answers(tmp_path)[1]
+
+
+def pair(trial):
+    return trial.suggest_int("a", 0, 1) + trial.suggest_int("b", 0, 1)
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("is_grid", [True, False])
+def test_optunas_exhaustive_samplers_run_retries_and_refuse_what_would_break_them(
+    tmp_path, is_grid
+):
+    samplers = optuna.samplers
+    grid = {"a": [0, 1], "b": [0, 1]}
+    sampler = samplers.GridSampler(grid) if is_grid else samplers.BruteForceSampler()
+    script = {3: [{"action": "retry", "numbers": [0, 1, 2]}, {"action": "add", "values": {"a": 7}}]}
+    sweep = Steered(pair, tmp_path, script)
+    records = sweep.optimize_with(sampler, 100)
+    assert outcomes(records) == ["complete"] * 7 and sweep.held.target == 7
+    assert [one.params for one in records[4:]] == [one.params for one in records[:3]]
+    assert ("give b too" if is_grid else "can take no other") in answers(tmp_path)[1]
+
+
+def test_a_request_does_not_charge_optimize_with_another_workers_trials(tmp_path):
+    def objective(trial):
+        if trial.number == 0:
+            plain_study(tmp_path).optimize(lambda other: 1.0, 5)
+        return 0.0
+
+    sweep = Steered(objective, tmp_path, {6: [change(trial_timeout=60)]})
+    records = sweep.optimize_with(optuna.samplers.RandomSampler(0), 4)
+    assert [one.values for one in records].count([0.0]) == 4

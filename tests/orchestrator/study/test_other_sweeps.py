@@ -81,3 +81,16 @@ def test_a_sweep_with_trials_of_its_own_extends_nothing(tmp_path, earlier):
     Steered(length, tmp_path / "new").sweep_with(**grid("a"))
     with pytest.raises(ConfigError, match="for a new sweep"):
         Steered(length, tmp_path / "new").sweep_with(**grid("a"), extends=tmp_path / "old")
+
+
+def test_each_further_choice_extends_the_newest_sweep(tmp_path):
+    def offered(*acts):
+        with pytest.raises(ConfigError) as refusal:
+            Steered(length, tmp_path / "b").sweep_with(**grid(*acts))
+        keys = dict(map(read_override, shlex.split(str(refusal.value).splitlines()[-1])[3:]))
+        records = Steered(length, tmp_path / keys.pop("dir")).sweep_with(**grid(*acts), **keys)
+        return keys["name"], keys["extends"], len(records)
+
+    Steered(length, tmp_path / "b").sweep_with(**grid("a"))
+    assert offered("a", "bb") == offered("a", "bb") == ("b-2", str(tmp_path / "b"), 4)
+    assert offered("a", "bb", "ccc") == ("b-3", str(tmp_path / "b-2"), 6)

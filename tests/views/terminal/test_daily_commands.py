@@ -115,3 +115,11 @@ def test_a_log_is_followed_past_its_cap(tmp_path, monkeypatch, lines_a_read):
         assert read == written
     else:
         assert read.endswith(written[-4000:]) and read.count(b"left out") == 3
+
+
+def test_a_retry_waits_once_for_the_program_that_called_optimize(tmp_path):
+    Steered(lambda trial: 1 / trial.number, tmp_path).optimize_with(None, 2)
+    for words in ([], ["0"]):
+        assert "run that program again" in command("retry", str(tmp_path), *words)
+    records = Steered(lambda trial: 1.0, tmp_path).optimize_with(None, 0)
+    assert [(one.outcome, one.retry_of) for one in records[2:]] == [("complete", 0)]

@@ -1,0 +1,109 @@
+"""`extends`: a new sweep that begins with another's results."""
+
+import copy
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import check_distribution_compatibility as check_compatible
+from optuna.trial import FrozenTrial
+
+from freshsweep.config import Config, Parameter
+from freshsweep.config.keys import DEFAULT_TRIALS
+from freshsweep.errors import ConfigError, Refused
+from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.study.other_sweeps import mark_taken, unless_taken
+from freshsweep.storage import backends, far_steps, lookup, optuna_compat
+from freshsweep.storage.format import COPY_OF, RETRY_OF
+from freshsweep.system.trial_files import TrialFiles
+
+
+def extend(run: Run, place: Path, space: Mapping[str, Parameter]) -> None:
+    """Copy its finished trials, as trials of this space. Their folders become links."""
+    if (other := unless_taken(run, "extends", place)) is None:
+        return
+    mirror, directions = run.mirror, lookup.directions_of(other.study)
+    if directions != lookup.directions_of(run.study):
+        raise ConfigError(f"extends: {place} has another direction: {', '.join(directions)}.")
+    numbers = {
+        t.system_attrs[COPY_OF]: t.number for t in mirror.trials if COPY_OF in t.system_attrs
+    }
+    if len(numbers) < len(mirror.trials) or other.folder.resolve() == run.folder.resolve():
+        raise ConfigError("extends is for a new sweep. Give this one another name.")
+    with backends.refusing(other.url):
+        finished = [one for one in other.study.get_trials(False) if one.state.is_finished()]
+    distributions = {name: parameter.distribution() for name, parameter in space.items()}
+    for original in finished:
+        if original.number not in numbers and (trial := _in_space(original, distributions)):
+            if (repeated := trial.system_attrs.pop(RETRY_OF, None)) in numbers:
+                trial.system_attrs[RETRY_OF] = numbers[repeated]
+            made = mirror.create_new_trial(mirror.held.study_id, trial)
+            numbers[original.number] = mirror.get_trial(made).number
+    for old, new in numbers.items():
+        _link(TrialFiles(other.folder, old).folder, TrialFiles(run.folder, new).folder)
+    lost = len(finished) - len(numbers)
+    left_out = f" {lost:,} more have values that are not in this space." * bool(lost)
+    run.note(f"{len(numbers):,} finished trial(s) are copied from {place}.{left_out}")
+    mark_taken(run, "extends", place)
+
+
+def _in_space(original: FrozenTrial, space: Mapping[str, BaseDistribution]) -> FrozenTrial | None:
+    trial = copy.deepcopy(far_steps.restored(original))
+    trial.system_attrs[COPY_OF] = original.number
+    for name in trial.params.keys() & space.keys():
+        new, value = space[name], trial.params[name]
+        with suppress(ValueError):
+            check_compatible(trial.distributions[name], new)
+            if not isinstance(new, CategoricalDistribution):
+                continue
+        if not optuna_compat.holds(new, value):
+            return None
+        trial.distributions[name] = new
+        trial.params[name] = new.to_external_repr(new.to_internal_repr(value))
+    return trial
+
+
+def _link(original: Path, link: Path) -> None:
+    with suppress(OSError):  # Then the trial has no log here.
+        if original.is_dir():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(original.resolve(), link.parent.resolve()))
+
+
+def how_to_extend(config: Config, command: str | None, finished: int) -> str:
+    """For a config whose space its study cannot take. `command` is the one that was refused."""
+    name, newest = _next_in_line(config)
+    keys: dict[str, object] = {"name": name, "extends": newest}
+    if config.dir:
+        keys["dir"] = config.folder.parent / name
+    is_grid = config.sampler.name == "grid"
+    if is_grid and config.trials is not None:
+        keys["trials"] = "null"
+    elif not is_grid and finished >= (trials := config.trials or DEFAULT_TRIALS):
+        keys["trials"] = finished + trials
+    words = shlex.join(f"{key}={value}" for key, value in keys.items())
+    purpose = "run only the new points" if is_grid else "go on"
+    advice = f"Change it back, or {purpose} in a new sweep that also holds these results."
+    if command is None:
+        return f"{advice} For that, add these keys: {words}"
+    return f"{advice} For that, put the added keys in the config, or run:\n  {command} {words}"
+
+
+def _next_in_line(config: Config) -> tuple[str, Path]:
+    """A name for this space's sweep, which may exist already, and the sweep that it extends."""
+    stem = re.sub(r"-\d+$", "", config.name) if config.extends else config.name
+    newest, space, count = config.folder, config.model_dump(mode="json")["space"], 1
+    while True:
+        folder = config.folder.parent / (name := f"{stem}-{(count := count + 1)}")
+        if name != config.name and not folder.exists():
+            return name, newest
+        with suppress(Refused):
+            header = lookup.find_sweep(folder).header
+            if header and header.config and header.config.get("extends") == str(newest):
+                if header.config["space"] == space:
+                    return name, newest
+                newest = folder
