@@ -20,10 +20,10 @@ import optuna
 import freshsweep
 from freshsweep.config import Settings
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.launch import Work, carry_out
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.pool.ray.sizing import MOST_SLOTS
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.messages import Ended, Imported, Pulse

@@ -100,8 +100,8 @@ def status(sweep: SweepPlace) -> None:
     """Show outcomes, the best trial, running trials, memory and findings."""
     _keep_garbage()
     from freshsweep.storage.backends import refusing
-    from freshsweep.storage.glimpse import glimpse_of
-    from freshsweep.storage.requests import unanswered
+    from freshsweep.storage.notices.glimpse import glimpse_of
+    from freshsweep.storage.notices.requests import unanswered
     from freshsweep.views.terminal.status import print_status
     from freshsweep.views.terminal.under_way import Latest
     from freshsweep.views.terminal.verdict import kept_verdict

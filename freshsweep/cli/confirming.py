@@ -18,8 +18,8 @@ from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.orchestrator.study.other_sweeps import best_distinct
 from freshsweep.storage import backends
-from freshsweep.storage.confirmations import keep_confirmation
 from freshsweep.storage.lookup import StoredSweep, find_sweep
+from freshsweep.storage.notices.confirmations import keep_confirmation
 from freshsweep.views import digest
 from freshsweep.views.terminal.rerun_lines import RerunLines
 from freshsweep.views.terminal.verdict import print_confirmation

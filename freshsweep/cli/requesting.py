@@ -15,7 +15,7 @@ from freshsweep.config.space_checks import check_point
 from freshsweep.errors import FreshsweepError, Refused
 from freshsweep.storage import backends, optuna_compat
 from freshsweep.storage.lookup import StoredSweep
-from freshsweep.storage.requests import SweepRequest, post, requests_of
+from freshsweep.storage.notices.requests import SweepRequest, post, requests_of
 from freshsweep.views import digest
 from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.text import one_line

@@ -17,7 +17,7 @@ from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.storage.lookup import StoredSweep, find_sweep
-from freshsweep.storage.requests import SweepRequest, unanswered
+from freshsweep.storage.notices.requests import SweepRequest, unanswered
 from freshsweep.views import digest
 
 

@@ -28,11 +28,12 @@ from freshsweep.model.record import TrialRecord
 from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.launch import Work, carry_out, objective_of
+from freshsweep.orchestrator.launch import objective_of
 from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.storage.far_steps import restored
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep

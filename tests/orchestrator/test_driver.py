@@ -15,10 +15,10 @@ from freshsweep.errors import Interrupted
 from freshsweep.orchestrator import supervisors
 from freshsweep.orchestrator.decide.retry import MOST_LOSSES
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.launch import Work, carry_out
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.orchestrator.study.ledger import Ledger
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.calls import ReportStep, ShouldPrune

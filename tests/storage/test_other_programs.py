@@ -11,7 +11,7 @@ import freshsweep
 from freshsweep.config import Settings
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Timer
-from freshsweep.orchestrator.launch import Work, carry_out
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.storage import replica
 from freshsweep.wire.messages import Down, Ended, Stop, Task
 from tests.orchestrator.test_driver import ScriptedCluster, completes, joins

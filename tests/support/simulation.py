@@ -20,6 +20,7 @@ from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_config, open_study
 from freshsweep.orchestrator.pool.interface import Arrived, News
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.wire import calls
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.messages import Call, Ended, Imported, Pulse, Reply, Retime, Stop, Task
@@ -95,7 +96,7 @@ class Simulation(Observer):
             tempfile.TemporaryDirectory() as folder,
             open_study(study, Path(folder), self, 0) as run,
         ):
-            launch.carry_out(launch.Work("a:b", Settings(**keys), Path(folder), goal), run, self)
+            carry_out(Work("a:b", Settings(**keys), Path(folder), goal), run, self)
         return freshsweep.records(study)
 
     def run(self, folder, **keys):

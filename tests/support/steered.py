@@ -10,8 +10,9 @@ from freshsweep.orchestrator import launch
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.inbox import Timer
 from freshsweep.orchestrator.opening import open_config, open_study
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.storage.lookup import find_sweep
-from freshsweep.storage.requests import SweepRequest, post, requests_of
+from freshsweep.storage.notices.requests import SweepRequest, post, requests_of
 from tests.support.simulation import Simulation
 
 RUN = partial(launch.run_config, resume_command="freshsweep run a.yaml")
@@ -40,8 +41,8 @@ class Steered(Simulation):
             storage=storage, sampler=sampler, study_name="s", load_if_exists=True
         )
         with open_study(study, self.folder, self, 0) as self.held:
-            work = launch.Work("a:b", Settings(), self.folder, Goal(trials))
-            launch.carry_out(work, self.held, self)
+            work = Work("a:b", Settings(), self.folder, Goal(trials))
+            carry_out(work, self.held, self)
         return freshsweep.records(study)
 
     def wait(self):

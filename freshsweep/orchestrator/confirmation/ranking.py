@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from freshsweep.model.sweep import Direction
 from freshsweep.orchestrator.confirmation.student import mean_interval
-from freshsweep.storage.confirmations import Candidate, Confirmation, Lead, Verdict
+from freshsweep.storage.notices.confirmations import Candidate, Confirmation, Lead, Verdict
 
 LEVEL = 0.95
 _ROUNDING = 1e-6

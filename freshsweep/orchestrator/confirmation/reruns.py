@@ -15,13 +15,14 @@ from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator import solo
 from freshsweep.orchestrator.confirmation.ranking import judge
 from freshsweep.orchestrator.goal import Goal
-from freshsweep.orchestrator.launch import Work, carry_out, objective_of
+from freshsweep.orchestrator.launch import objective_of
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.storage import backends
-from freshsweep.storage.confirmations import Candidate, Confirmation, Rerun
 from freshsweep.storage.format import KEY, Header, TrialEntry, record_of, trial_entry
 from freshsweep.storage.lookup import StoredSweep, directions_of
+from freshsweep.storage.notices.confirmations import Candidate, Confirmation, Rerun
 from freshsweep.storage.optuna_compat import storage_of, study_id
 
 _LONGEST_CAUSE = 200

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from freshsweep.storage.confirmations import Interval
+from freshsweep.storage.notices.confirmations import Interval
 
 
 def mean_interval(sample: Sequence[float], level: float, least_spread: float = 0.0) -> Interval:

@@ -13,7 +13,7 @@ from freshsweep.orchestrator.control.quota import Quota
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study.proposals import new_entry
 from freshsweep.storage.format import record_of, trial_entry
-from freshsweep.storage.requests import SweepRequest, requests_in
+from freshsweep.storage.notices.requests import SweepRequest, requests_in
 from freshsweep.wire.attempt_result import Failure, Result
 
 

@@ -12,7 +12,7 @@ from freshsweep.orchestrator.run import Run
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry
 from freshsweep.storage.mirror import Mirror
-from freshsweep.storage.requests import MADE_FOR
+from freshsweep.storage.notices.requests import MADE_FOR
 from freshsweep.wire.attempt_result import Result
 
 

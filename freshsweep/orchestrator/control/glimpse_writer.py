@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Mapping
 
-from freshsweep.storage.glimpse import GLIMPSE, Glimpse
 from freshsweep.storage.mirror import Mirror
+from freshsweep.storage.notices.glimpse import GLIMPSE, Glimpse
 
 _NOTABLE = 0.05
 

@@ -6,7 +6,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.storage.format import KEY, RETRY_OF, skipper_of
-from freshsweep.storage.requests import MADE_FOR
+from freshsweep.storage.notices.requests import MADE_FOR
 
 
 class Quota:

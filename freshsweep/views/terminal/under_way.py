@@ -19,8 +19,8 @@ from freshsweep.views.text import (
 )
 
 if TYPE_CHECKING:
-    from freshsweep.storage.glimpse import Glimpse
-    from freshsweep.storage.requests import SweepRequest
+    from freshsweep.storage.notices.glimpse import Glimpse
+    from freshsweep.storage.notices.requests import SweepRequest
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import optuna
 
 from freshsweep.model.sweep import Sweep, SweepFacts
-from freshsweep.storage.confirmations import (
+from freshsweep.storage.notices.confirmations import (
     Candidate,
     Confirmation,
     Interval,

@@ -12,8 +12,8 @@ from freshsweep import Config, Refused
 from freshsweep.cli import confirming
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.opening import open_config
-from freshsweep.storage.confirmations import kept_confirmation
 from freshsweep.storage.lookup import find_sweep
+from freshsweep.storage.notices.confirmations import kept_confirmation
 from freshsweep.views.terminal.verdict import kept_verdict
 from tests.support.simulation import OOM, Simulation
 

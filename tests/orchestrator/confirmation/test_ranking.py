@@ -6,7 +6,7 @@ from scipy import stats
 
 from freshsweep.orchestrator.confirmation.ranking import LEVEL, judge
 from freshsweep.orchestrator.confirmation.student import critical_t
-from freshsweep.storage.confirmations import Candidate, Rerun
+from freshsweep.storage.notices.confirmations import Candidate, Rerun
 
 
 def judged(table, directions=("minimize",), before=None):

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from freshsweep import Refused
 from freshsweep.cli import app
 from freshsweep.storage.lookup import find_sweep
-from freshsweep.storage.requests import unanswered
+from freshsweep.storage.notices.requests import unanswered
 from freshsweep.system import trial_files
 from freshsweep.system.trial_files import LogReader, TrialFiles
 from tests.support.steered import Steered
