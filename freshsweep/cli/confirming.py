@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from freshsweep.config import Config, load_config
-from freshsweep.config.mistakes import closest, refusing, shown
-from freshsweep.config.reading.overrides import read_override
+from freshsweep.config.mistakes import refusing
+from freshsweep.config.reading.live_keys import read_keys
 from freshsweep.errors import Halted, Interrupted, Refused
 from freshsweep.model.sweep import Sweep
 from freshsweep.orchestrator import solo
@@ -70,13 +70,8 @@ def _config_for(
     stored: StoredSweep, place: str, overrides: Sequence[str], lines: RerunLines
 ) -> Config:
     variables = [override for override in overrides if override.startswith("env.")]
-    keys = dict(refusing(lambda: [read_override(o) for o in overrides if o not in variables]))
-    for key in keys:
-        if key not in RESOURCE_KEYS:
-            meant = closest(key, RESOURCE_KEYS) if key not in Config.model_fields else None
-            takes = f"it takes env.NAME and {', '.join(RESOURCE_KEYS)}."
-            advice = f"did you mean {shown(meant)}?" if meant else takes
-            raise Refused(f"confirm cannot change {shown(key)}; {advice}")
+    others = [override for override in overrides if override not in variables]
+    keys = read_keys(others, "confirm", RESOURCE_KEYS, f"env.NAME and {', '.join(RESOURCE_KEYS)}")
     if (header := stored.header) and header.config:
         config = solo.stored_config(stored, variables, lines)
         if header.may_need_its_caller:

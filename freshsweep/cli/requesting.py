@@ -127,10 +127,9 @@ def _value(name: str, text: str, span: BaseDistribution | None) -> Any:
 
 
 def _check_asked(name: str, value: Any, span: Any) -> None:
-    if optuna_compat.holds(span, value) and not isinstance(value, str | bool):
-        return
+    is_held = optuna_compat.holds(span, value)
     if isinstance(span, CategoricalDistribution):
-        if not optuna_compat.holds(span, value):
+        if not is_held:
             choices = ", ".join(map(quoted, span.choices[:10]))
             raise Refused(
                 f"{name}: {quoted(value)} is not among the choices; use one of {choices}."
@@ -139,5 +138,5 @@ def _check_asked(name: str, value: Any, span: Any) -> None:
         raise Refused(f"{name}: {quoted(value)} is not a number.")
     elif (span.log and value <= 0) or (isinstance(span.low, int) and value % 1):
         raise Refused(f"{name}: {value} is not a value of {span}.")
-    else:  # An objective may compute its ranges.
+    elif not is_held:  # An objective may compute its ranges.
         say(f"Warning: {name}={value} lies outside the latest trial's {span}.")

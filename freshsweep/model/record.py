@@ -153,6 +153,10 @@ class Attempt(Frozen):
     end: Outcome | Literal["interrupted", "lost"] | None = None
     worker: Worker | None = None
 
+    def closed(self) -> Attempt:
+        """One that was left open counts as interrupted."""
+        return self if self.end else self.model_copy(update={"end": "interrupted"})
+
 
 class TrialRecord(Frozen):
     """One trial. What only freshsweep records is None or empty for a trial of plain Optuna's."""

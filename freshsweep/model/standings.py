@@ -35,3 +35,12 @@ def best_trials(records: Iterable[AnyBrief], directions: Sequence[Direction]) ->
         if not any(rival != loss and all(map(float.__le__, rival, loss)) for rival, _ in rivals):
             front.append((loss, record))
     return [record for _, record in front]
+
+
+def leader(
+    records: Iterable[AnyBrief], directions: Sequence[Direction], objective: int
+) -> AnyBrief | None:
+    """The one of `best_trials` that is best in this objective."""
+    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
+    best = min(scored, key=lambda p: (p[0][objective], p[0], p[1].number), default=None)
+    return best[1] if best else None

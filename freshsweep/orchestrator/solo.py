@@ -34,7 +34,6 @@ from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.orchestrator.work import Work, carry_out
-from freshsweep.storage.far_steps import restored
 from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
@@ -137,7 +136,7 @@ def replay(
         raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
     config = stored_config(sweep, overrides, observer).model_copy(update={"seed": entry.sweep_seed})
     study = copy_of(sweep.study, config, trials[:number])
-    last = max((one.step for one in record_of(restored(original)).reports), default=None)
+    last = max((one.step for one in record_of(original).reports), default=None)
     if entry.outcome == "pruned" and last is not None:
         study.pruner = _PruneAt(last)
     enqueue_again(study, original, TrialEntry(seed=entry.seed, sweep_seed=entry.sweep_seed))

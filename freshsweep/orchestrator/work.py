@@ -3,13 +3,17 @@
 import math
 import os
 import traceback
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from optuna.trial import FrozenTrial
+
 from freshsweep.config import Config, Parameter, Settings
 from freshsweep.errors import FreshsweepError, Halted, Interrupted
 from freshsweep.model.paths import SweepPaths
+from freshsweep.model.record import TrialRecord
 from freshsweep.orchestrator.control.changes import Changes, with_settings
 from freshsweep.orchestrator.control.desk import Desk
 from freshsweep.orchestrator.control.early_end import EarlyEnd
@@ -106,18 +110,25 @@ def _run(work: Work, run: Run, pool: Pool) -> None:
 
 def _begin(work: Work, run: Run, plan: Plan, quota: Quota, *, is_cluster: bool) -> Foresight:
     """The earlier trials' records are large, and are let go after this."""
-    goal, trials = work.goal, run.mirror.trials
+    goal = work.goal
     to_run = len(goal.requested) + (0 if goal.is_for_retries else max(goal.trials, 0))
     width = at_once(plan.settings, plan.ranks, to_run, is_cluster=is_cluster)
     left = quota.target - run.finished
     found = goal.is_for_retries and pointer.name_in(SweepPaths(run.folder)) is not None
     sweep = run.begin(left, work.config, work.resume_command, width, was_found_by_pointer=found)
-    goal.early_end = EarlyEnd(plan.settings, plan.directions)
+    if plan.settings.target is not None or plan.settings.patience:
+        goal.early_end = _early_end_after(run.mirror.trials, sweep.records, plan)
+    return Foresight(run, plan, sweep.records)
+
+
+def _early_end_after(
+    trials: Sequence[FrozenTrial], records: Sequence[TrialRecord], plan: Plan
+) -> EarlyEnd:
+    early_end = EarlyEnd(plan.settings, plan.directions)
     ends = {trial.number: trial.datetime_complete for trial in trials if trial.datetime_complete}
     for number in sorted(ends, key=ends.__getitem__):
-        is_own = COPY_OF not in trials[number].system_attrs
-        goal.early_end.add(sweep.records[number], tries_patience=is_own)
-    return Foresight(run, plan, sweep.records)
+        early_end.add(records[number], tries_patience=COPY_OF not in trials[number].system_attrs)
+    return early_end
 
 
 def _explain_early_end(run: Run, proposals: Proposals, gate: Gate) -> None:

@@ -19,7 +19,7 @@ from freshsweep.model.record import (
 )
 from freshsweep.model.sweep import Holder
 from freshsweep.storage.far_steps import restored
-from freshsweep.storage.optuna_compat import is_feasible, storage_of, study_id
+from freshsweep.storage.optuna_compat import is_feasible, system_attrs_of
 from freshsweep.storage.outside import as_it_ended
 from freshsweep.storage.stored_series import series_fields
 from freshsweep.system.trial_files import TrialFiles
@@ -95,8 +95,7 @@ class TrialEntry(Measurements, Foreseen):
 
     def cut_off(self) -> Self:
         """With an end for the attempt that a dead driver has left open."""
-        ended = [a if a.end else a.model_copy(update={"end": "interrupted"}) for a in self.history]
-        return self.model_copy(update={"history": ended})
+        return self.model_copy(update={"history": [one.closed() for one in self.history]})
 
     def user_attrs(self) -> dict[str, Any]:
         """The copies that optuna-dashboard and `trials_dataframe` show."""
@@ -114,7 +113,7 @@ def header_of(name: str, system_attrs: Mapping[str, Any]) -> Header | None:
 
 
 def study_header(study: optuna.Study) -> Header | None:
-    return header_of(study.study_name, storage_of(study).get_study_system_attrs(study_id(study)))
+    return header_of(study.study_name, system_attrs_of(study))
 
 
 def check_format(version: object, what: str) -> None:
@@ -128,6 +127,11 @@ def check_format(version: object, what: str) -> None:
 def trial_entry(trial: FrozenTrial) -> TrialEntry | None:
     stored = trial.system_attrs.get(KEY)
     return None if stored is None else TrialEntry.model_validate_json(stored)
+
+
+def own_entry(trial: FrozenTrial) -> TrialEntry | None:
+    """One that has never started may carry a copy of the entry of the trial that it retries."""
+    return trial_entry(trial) if trial.datetime_start else None
 
 
 def skipper_of(trial: FrozenTrial) -> Skipper | None:

@@ -3,9 +3,13 @@
 from freshsweep.model.record import Outcome, TrialRecord
 
 OUTCOMES: dict[str, Outcome] = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "error"}
-_STATES = {"complete": "COMPLETE"} | dict.fromkeys(
-    ("pruned", "oom", "skipped", "stopped"), "PRUNED"
-)
+_STATES = {
+    "complete": "COMPLETE",
+    "pruned": "PRUNED",
+    "oom": "PRUNED",
+    "skipped": "PRUNED",
+    "stopped": "PRUNED",
+}
 
 
 def state_of(outcome: Outcome) -> str:
@@ -20,6 +24,6 @@ def outcome_in(state: str, stored: Outcome | None) -> Outcome | None:
 def as_it_ended(record: TrialRecord) -> TrialRecord:
     if (outcome := outcome_in(record.state, record.outcome)) == record.outcome:
         return record
-    history = [a if a.end else a.model_copy(update={"end": "interrupted"}) for a in record.history]
+    history = [attempt.closed() for attempt in record.history]
     error = "Stopped: The trial was set to FAIL from outside." if outcome == "error" else None
     return record.model_copy(update={"outcome": outcome, "error": error, "history": history})

@@ -7,7 +7,7 @@ from typing import get_args
 
 from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
-from freshsweep.model.standings import best_trials, losses
+from freshsweep.model.standings import best_trials
 from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, SweepFacts, TrialSource
 from freshsweep.views.text import counted
 
@@ -73,15 +73,6 @@ def why_no_best(records: Iterable[Brief]) -> str:
     if any(record.state == "COMPLETE" and not record.feasible for record in records):
         return "every complete trial violates a constraint"
     return "none has completed"
-
-
-def leader(
-    records: Iterable[AnyBrief], directions: Sequence[Direction], objective: int
-) -> AnyBrief | None:
-    """The one of `best_trials` that is best in this objective."""
-    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
-    best = min(scored, key=lambda p: (p[0][objective], p[0], p[1].number), default=None)
-    return best[1] if best else None
 
 
 def pick(trials: TrialSource, directions: Sequence[Direction], name: str) -> TrialRecord:

@@ -49,7 +49,7 @@ def to_csv(records: Sequence[TrialRecord], names: Names = None, *, steps: bool =
 def flat_table(records: Sequence[TrialRecord], names: Names = None) -> FlatTable:
     """One row for each trial, with the last of its reports and of each metric."""
     objectives = max((len(record.values or ()) for record in records), default=1)
-    values = [f"values.{index}" for index in range(objectives)] if objectives > 1 else ["value"]
+    values = value_titles(objectives)
     params = sorted({f"params.{name}" for record in records for name in record.params})
     attrs = sorted({f"user_attrs.{name}" for record in records for name in record.user_attrs})
     worker = Worker.model_fields.items()
@@ -79,14 +79,20 @@ def step_table(records: Sequence[TrialRecord], names: Names = None) -> FlatTable
     for record in records:
         for report in record.reports:
             values = report.values or [report.value]
-            titles = [f"values.{index}" for index in range(len(report.values or ()))] or ["value"]
             row = {"number": record.number, "source": "report", **vars(report)}
-            named = _named(names if len(names or ()) == len(values) else titles, values)
+            named = _named(value_titles(len(values), names), values)
             rows += [row | {"name": name, "value": value} for name, value in named.items()]
         for name, points in record.metrics.items():
             row = {"number": record.number, "source": "log", "name": name}
             rows += [row | {"step": step, "value": value} for step, value in points]
     return columns, rows
+
+
+def value_titles(count: int, names: Names = None) -> Sequence[str]:
+    """For so many values. The objectives' names serve only if there is a value for each."""
+    if names and len(names) == count:
+        return names
+    return [f"values.{index}" for index in range(count)] if count > 1 else ["value"]
 
 
 def _named(names: Names, values: Sequence[float] | None) -> dict[str, float]:

@@ -55,6 +55,11 @@ def format_values(values: Sequence[float] | None) -> str:
     return ", ".join(map(format_value, values)) if values else UNKNOWN
 
 
+def format_names(names: Sequence[str] | None, otherwise: str = "value") -> str:
+    """Those of the objectives, to stand before `format_values`."""
+    return one_line(", ".join(names)) if names else otherwise
+
+
 def format_params(params: Mapping[str, object]) -> str:
     return " ".join(
         f"{one_line(name)}={shorten(format_value(value), 200)}" for name, value in params.items()

@@ -1,4 +1,4 @@
-"""The keys that `set` can change while a sweep runs."""
+"""The keys that a command can change in a sweep that has begun."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,13 +11,21 @@ from freshsweep.errors import Refused
 LIVE_KEYS = ("trials", "parallel", "per_gpu", "trial_timeout")
 
 
-def read_changes(arguments: Sequence[str], gpus: object) -> dict[str, Any]:
+def read_keys(
+    arguments: Sequence[str], command: str, allowed: Sequence[str], takes: str
+) -> dict[str, Any]:
+    """Overrides for a command that can change only some keys. `takes` says which, in words."""
     typed = dict(refusing(lambda: [read_override(argument) for argument in arguments]))
-    for key in (key for key in typed if key not in LIVE_KEYS):
-        meant = closest(key, LIVE_KEYS) if key not in Config.model_fields else None
-        others = f"it takes {', '.join(LIVE_KEYS)}. For any other key, stop the sweep and resume."
-        advice = f"did you mean {shown(meant)}?" if meant else others
-        raise Refused(f"set cannot change {shown(key)}; {advice}")
+    for key in (key for key in typed if key not in allowed):
+        meant = closest(key, allowed) if key not in Config.model_fields else None
+        advice = f"did you mean {shown(meant)}?" if meant else f"it takes {takes}."
+        raise Refused(f"{command} cannot change {shown(key)}; {advice}")
+    return typed
+
+
+def read_changes(arguments: Sequence[str], gpus: object) -> dict[str, Any]:
+    takes = f"{', '.join(LIVE_KEYS)}. For any other key, stop the sweep and resume"
+    typed = read_keys(arguments, "set", LIVE_KEYS, takes)
     if typed.get("trials", 1) is None:
         raise Refused("trials needs a number, such as trials=200.")
     return checked_changes(typed, gpus)

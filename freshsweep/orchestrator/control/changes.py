@@ -12,6 +12,7 @@ from freshsweep.config.reading.live_keys import LIVE_KEYS
 from freshsweep.model.record import Frozen
 from freshsweep.model.units import format_seconds
 from freshsweep.orchestrator.run import Run
+from freshsweep.storage.optuna_compat import system_attrs_of
 from freshsweep.wire.plan import Plan
 
 CHANGES = "freshsweep.changes"
@@ -28,7 +29,7 @@ class Changes:
     def __init__(self, run: Run, settings: Settings, **configured: Any) -> None:
         """`configured` holds `trials`, if this run says how many there are to be."""
         self._run, self._settings = run, settings
-        text = run.mirror.get_study_system_attrs(run.mirror.held.study_id).get(CHANGES)
+        text = system_attrs_of(run.study).get(CHANGES)
         self._stored = _StoredChanges.model_validate_json(text or "{}")
         configured |= {key: getattr(settings, key) for key in _RUN_KEYS}
         before = self._stored.configured

@@ -12,7 +12,7 @@ from freshsweep.orchestrator.control.changes import Changes, in_words
 from freshsweep.orchestrator.control.quota import Quota
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study.proposals import new_entry
-from freshsweep.storage.format import record_of, trial_entry
+from freshsweep.storage.format import own_entry, record_of
 from freshsweep.storage.notices.requests import SweepRequest, requests_in
 from freshsweep.wire.attempt_result import Failure, Result
 
@@ -105,7 +105,7 @@ class Desk:
         if driver and number in driver.active():
             driver.stop_trial(number, stopped)
         elif not trial.state.is_finished():
-            entry = trial_entry(trial) if trial.datetime_start else None
+            entry = own_entry(trial)
             if entry is None and number not in mirror.waiting:
                 raise Refused(f"Trial {number} is run by another program, which must stop it.")
             entry = entry or new_entry(self._run.seed, self._changes.settings, number)

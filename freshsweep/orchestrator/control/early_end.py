@@ -19,7 +19,7 @@ class EarlyEnd:
 
     def add(self, record: TrialRecord, *, tries_patience: bool = True) -> None:
         """In the order in which they finished. Patience starts with the first complete trial."""
-        if record.outcome == "skipped" or not (self._target or self._patience):
+        if record.outcome == "skipped":
             return
         loss = losses(record, self._directions)
         if loss is None or any(_is_no_worse(known, loss) for known in self._front):

@@ -63,7 +63,7 @@ def _in_space(original: FrozenTrial, space: Mapping[str, BaseDistribution]) -> F
         if not optuna_compat.holds(new, value):
             return None
         trial.distributions[name] = new
-        trial.params[name] = new.to_external_repr(new.to_internal_repr(value))
+        trial.params[name] = optuna_compat.own_form(new, value)
     return trial
 
 

@@ -116,7 +116,6 @@ class Ledger:
         return told is not None and told is self.stored(trial) and told.state == state
 
     def _tell(self, trial: ActiveTrial, result: Result, state: TrialState) -> None:
-        self._save_series(trial, is_last=True)
         grown = trial.responder.growth.findings(result, self._settings) if trial.responder else []
         found = (*result.measured.findings, *grown)
         shown = (one for one in found if not one.matches(self._settings.ignore))

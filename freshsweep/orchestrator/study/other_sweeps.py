@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -71,8 +70,7 @@ def warm_start(run: Run, place: Path, space: Mapping[str, Parameter], room: floa
 
 
 def unless_taken(run: Run, key: str, place: Path) -> lookup.StoredSweep | None:
-    attrs: dict[str, Any] = run.mirror.get_study_system_attrs(run.mirror.held.study_id)
-    taken = attrs.get(_TAKEN + key)
+    taken = optuna_compat.system_attrs_of(run.study).get(_TAKEN + key)
     if taken == str(place) or (taken and (key == "extends" or not place.exists())):
         return None
     try:

@@ -17,7 +17,7 @@ from freshsweep.orchestrator.state import ActiveTrial, Screening
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.steering import Draw, SteeredTrial
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry, trial_entry
+from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry, own_entry
 from freshsweep.storage.mirror import Mirror, running_trial
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.plan import Plan
@@ -92,8 +92,7 @@ class Proposals:
             waiting = mirror.trials[min(mirror.waiting & {preferred} or mirror.waiting)]
             trial_id = optuna_compat.trial_id(waiting)
             mirror.set_trial_state_values(trial_id, TrialState.RUNNING)
-            # One that has never started may carry a copy of the entry of the trial that it retries.
-            entry = trial_entry(waiting) if waiting.datetime_start else None
+            entry = own_entry(waiting)
         else:
             attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
             if self._grid is not None:

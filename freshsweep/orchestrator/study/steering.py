@@ -114,13 +114,11 @@ class SteeredTrial(optuna.Trial):
 def _suggest(trial: Any, name: str, distribution: BaseDistribution) -> Any:
     known = optuna_compat.known_of(trial)
     warm = known.system_attrs.get(WARM_START, {})
-    if name in known.params:
-        pass
-    elif name in warm and optuna_compat.holds(distribution, warm[name]):
-        value = distribution.to_external_repr(distribution.to_internal_repr(warm[name]))
-        optuna_compat.offer(trial, name, value)
-    elif trial.draw:
-        optuna_compat.offer(trial, name, trial.draw(known.params, name, distribution))
+    if name not in known.params:
+        if name in warm and optuna_compat.holds(distribution, warm[name]):
+            optuna_compat.offer(trial, name, optuna_compat.own_form(distribution, warm[name]))
+        elif trial.draw:
+            optuna_compat.offer(trial, name, trial.draw(known.params, name, distribution))
     with trial.steering.sampling():
         return optuna_compat.suggest_as_optuna_does(trial, name, distribution)
 

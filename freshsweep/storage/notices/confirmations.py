@@ -6,7 +6,7 @@ import optuna
 from pydantic import ConfigDict
 
 from freshsweep.model.record import Frozen
-from freshsweep.storage.optuna_compat import storage_of, study_id
+from freshsweep.storage.optuna_compat import storage_of, study_id, system_attrs_of
 
 CONFIRMATION = "freshsweep.confirmation"
 """The study's system attribute. Its value is JSON text."""
@@ -81,5 +81,5 @@ def keep_confirmation(study: optuna.Study, confirmation: Confirmation) -> None:
 
 
 def kept_confirmation(study: optuna.Study) -> Confirmation | None:
-    stored = storage_of(study).get_study_system_attrs(study_id(study)).get(CONFIRMATION)
+    stored = system_attrs_of(study).get(CONFIRMATION)
     return None if stored is None else Confirmation.model_validate_json(stored)

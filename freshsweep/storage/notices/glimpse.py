@@ -3,7 +3,7 @@
 import optuna
 
 from freshsweep.model.record import Frozen
-from freshsweep.storage.optuna_compat import storage_of, study_id
+from freshsweep.storage.optuna_compat import system_attrs_of
 
 GLIMPSE = "freshsweep.now"
 
@@ -17,5 +17,5 @@ class Glimpse(Frozen):
 
 
 def glimpse_of(study: optuna.Study) -> Glimpse | None:
-    stored = storage_of(study).get_study_system_attrs(study_id(study)).get(GLIMPSE)
+    stored = system_attrs_of(study).get(GLIMPSE)
     return None if stored is None else Glimpse.model_validate_json(stored)

@@ -10,7 +10,7 @@ import optuna
 from pydantic import ConfigDict, Field, ValidationError
 
 from freshsweep.model.record import Frozen
-from freshsweep.storage.optuna_compat import storage_of, study_id
+from freshsweep.storage.optuna_compat import storage_of, study_id, system_attrs_of
 
 PREFIX = "freshsweep.request."
 MADE_FOR = "freshsweep.request"
@@ -51,7 +51,7 @@ def requests_in(attrs: Mapping[str, Any], known: Container[str] = ()) -> dict[st
 
 
 def requests_of(study: optuna.Study) -> dict[str, SweepRequest]:
-    return requests_in(storage_of(study).get_study_system_attrs(study_id(study)))
+    return requests_in(system_attrs_of(study))
 
 
 def unanswered(study: optuna.Study) -> list[SweepRequest]:

@@ -176,6 +176,10 @@ def offer(trial: optuna.Trial, name: str, value: Any) -> None:
         trial._fixed_params = {name: value, **trial._fixed_params}
 
 
+def system_attrs_of(study: optuna.Study) -> dict[str, Any]:
+    return storage_of(study).get_study_system_attrs(study_id(study))
+
+
 def holds(distribution: BaseDistribution, value: Any) -> bool:
     """Whether a sampler could give this value."""
     try:
@@ -185,16 +189,17 @@ def holds(distribution: BaseDistribution, value: Any) -> bool:
     return bool(distribution._contains(internal))
 
 
+def own_form(distribution: BaseDistribution, value: Any) -> Any:
+    """Of a value that it `holds`, such as 1.0 for 1."""
+    return distribution.to_external_repr(distribution.to_internal_repr(value))
+
+
 def same_point(trial: FrozenTrial) -> dict[str, Any]:
     """The system attributes of a waiting trial that gets this one's parameters, and those that it
     was given and did not live to ask for."""
     attrs = trial.system_attrs
     of_a_grid = {key: attrs[key] for key in ("grid_id", "search_space") if key in attrs}
     return of_a_grid | {"fixed_params": attrs.get("fixed_params", {}) | trial.params}
-
-
-def has_reported(trial: optuna.Trial, step: int) -> bool:
-    return step in known_of(trial).intermediate_values
 
 
 def violate(trial: optuna.Trial, constraint: str) -> None:

@@ -39,7 +39,9 @@ def _run_a_trial() -> None:
         drawn.append(far.suggest_categorical("c", "ab"))
         _expect("Trial._suggest", drawn == list(trial.params.values()))
         trial.report(0.0, 0)
-        _expect("Trial._cached_frozen_trial", compat.has_reported(trial, far.number))
+        _expect(
+            "Trial._cached_frozen_trial", far.number in compat.known_of(trial).intermediate_values
+        )
         compat.violate(trial, "check")
         study.stop()
         _expect("Study._stop_flag", compat.was_stopped(study))

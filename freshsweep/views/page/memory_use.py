@@ -126,7 +126,7 @@ def _front_in_words(sweep: Sweep, objective: int, gauge: Gauge, front: Sized) ->
     def reached(record: TrialRecord, size: int) -> str:
         return f"reached {format_value(value(record, objective))} in {format_size(size)}"
 
-    best = digest.leader(sweep.records, sweep.directions, objective) or front[-1][0]
+    best = standings.leader(sweep.records, sweep.directions, objective) or front[-1][0]
     scope = f" in {digest.objective_name(sweep, objective)}" if len(sweep.directions) > 1 else ""
     words = f"The best trial{scope}, number {best.number}, "
     if (size := gauge.read(best.memory)) is None:

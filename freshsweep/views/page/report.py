@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from freshsweep.model import standings
 from freshsweep.model.sweep import Sweep
 from freshsweep.views import digest, text
 from freshsweep.views.page import (
@@ -66,6 +67,7 @@ def render(sweep: Sweep) -> str:
         sweep=sweep,
         answer=answer,
         digest=digest,
+        standings=standings,
         text=text,
         sections=sections,
         failures=failures,

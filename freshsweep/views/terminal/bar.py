@@ -32,8 +32,13 @@ class TerminalBar:
 
     def draw(self, tally: Tally, now: Progress) -> None:
         facts = GAP.join(tally.facts(now))
-        self._bar.update(self._task, completed=tally.finished, total=tally.target)
-        self._bar.update(self._task, description=facts, refresh=True)
+        self._bar.update(
+            self._task,
+            completed=tally.finished,
+            total=tally.target,
+            description=facts,
+            refresh=True,
+        )
 
     def close(self) -> None:
         self._bar.stop()

@@ -22,6 +22,7 @@ from freshsweep.views.text import (
     counted,
     first_line,
     format_duration,
+    format_names,
     format_params,
     format_values,
     one_line,
@@ -77,7 +78,7 @@ class LiveDisplay(Observer):
 
     def begin(self, sweep: Sweep) -> None:
         self._tally = Tally(sweep.directions, sweep.target)
-        self._names = one_line(", ".join(sweep.metric_names or ["value"]))
+        self._names = format_names(sweep.metric_names)
         for record in filter(digest.has_run, sweep.records):
             self._tally.add(record)
         facts = [] if sweep.target is None else [counted(sweep.target, "trial")]

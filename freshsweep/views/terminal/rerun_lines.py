@@ -10,6 +10,7 @@ from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.text import (
     counted,
     first_line,
+    format_names,
     format_numbers,
     format_params,
     format_values,
@@ -33,7 +34,7 @@ class RerunLines(Observer):
     ) -> None:
         """`planned` has each run's seed and candidate, by its number."""
         self._planned, self._folder = planned, folder
-        self._label = one_line(", ".join(metric_names or ["value"]))
+        self._label = format_names(metric_names)
         numbers = list(dict.fromkeys(candidate.number for _, candidate in planned.values()))
         trials = f"trial{'s' * (len(numbers) > 1)} {format_numbers(numbers)}"
         seeds = counted(len(planned) // len(numbers), "new seed")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from freshsweep.model.record import Report, TrialRecord
+from freshsweep.views.export import value_titles
 from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.text import format_duration, format_size, format_value, one_line
 
@@ -15,10 +16,8 @@ def print_reports(out: Printer, record: TrialRecord, names: Sequence[str] | None
         return
     shown, count = _spread(reports), max(record.steps, len(reports))
     out.heading("Reports" if len(shown) == count else f"Reports ({len(shown)} of {count:,})")
-    objectives = max(len(one.values or ()) for one in shown)
-    titles = [f"values.{index}" for index in range(objectives)] or ["value"]
-    if names and len(names) == len(titles):
-        titles = list(map(one_line, names))
+    objectives = max(len(one.values or [one.value]) for one in shown)
+    titles = list(map(one_line, value_titles(objectives, names)))
     figures: dict[str, list[tuple[float | None, str]]] = {
         "time": [(one.time_s, format_duration(one.time_s)) for one in shown],
         "host": [(one.host_bytes, format_size(one.host_bytes)) for one in shown],

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import AnySweep
-from freshsweep.views import digest
 from freshsweep.views.text import (
     format_duration,
+    format_names,
     format_numbers,
     format_params,
     format_size,
@@ -90,7 +90,4 @@ def _place(record: TrialRecord) -> str:
 
 
 def objective_names(sweep: AnySweep) -> str:
-    if sweep.metric_names is None and sweep.directions[1:]:
-        return "values"
-    names = (digest.objective_name(sweep, at) for at in range(len(sweep.directions)))
-    return one_line(", ".join(names))
+    return format_names(sweep.metric_names, "values" if sweep.directions[1:] else "value")

@@ -71,7 +71,7 @@ def test_the_leader_in_one_objective_is_on_the_front():
         directions = rng.choices(["minimize", "maximize"], k=3)
         records = [trial(n, rng.choices([0.0, 1.0], k=3)) for n in range(6)]
         front = standings.best_trials(records, directions)
-        assert all(digest.leader(records, directions, index) in front for index in range(3))
+        assert all(standings.leader(records, directions, index) in front for index in range(3))
 
 
 def test_the_size_that_a_trial_needs_has_the_context_in_it():
