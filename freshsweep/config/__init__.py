@@ -5,6 +5,7 @@ from freshsweep.config.building import make_pruner, make_sampler
 from freshsweep.config.grid import grid_points
 from freshsweep.config.keys import Config
 from freshsweep.config.placeholders import render_command
+from freshsweep.config.population import Population
 from freshsweep.config.reading.loading import (
     load_config,
     locate_config,
@@ -19,6 +20,7 @@ __all__ = [
     "Algorithm",
     "Config",
     "Parameter",
+    "Population",
     "Settings",
     "grid_points",
     "load_config",

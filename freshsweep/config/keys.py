@@ -208,6 +208,23 @@ class Config(Settings):
             under(check, under(by_dotted_name, fixed, *key_path), *key_path)
         return self
 
+    @model_validator(mode="after")
+    def _fits_its_population(self) -> Self:
+        if (population := self.population) is None:
+            return self
+        check = partial(population.check_mutate, closed=self.command is not None)
+        under(check, self.space, "population")
+        if self.trials not in (None, population.trials):
+            raise Mistake(
+                f"is {self.trials}, but a population runs size times generations, which is "
+                f"{population.trials}; remove it, and change population.generations",
+                "trials",
+            )
+        if len(self.enqueue) > population.size:
+            problem = f"has {len(self.enqueue)} sets, for a population of {population.size}"
+            raise Mistake(f"{problem}; remove some, or raise population.size", "enqueue")
+        return self
+
     def _check_command(self) -> None:
         under(partial(check_placeholders, parameters=self.space), self.command, "command")
         if self.metric and len(self.metric) != len(self.direction):

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from freshsweep.config import scalars
 from freshsweep.config.locations import check_folder, located
 from freshsweep.config.mistakes import Mistake, refusing, shown
+from freshsweep.config.population import Population
 from freshsweep.config.scalars import one_of, optional, under, whole
 from freshsweep.config.space_checks import read_conditions
 from freshsweep.config.strict_model import Model
@@ -95,6 +96,15 @@ def _target(value: object) -> float | list[float]:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+def _kept(value: object) -> int | None:
+    if scalars.is_word(value, "all"):
+        return None
+    try:
+        return int(whole(1)(value))
+    except Mistake:
+        raise Mistake(f"{shown(value)} is neither all nor a whole number from 1 up") from None
+
+
 def _trackers(value: object) -> list[str]:
     return list(dict.fromkeys(map(one_of(*get_args(Tracker)), scalars.listed(value))))
 
@@ -127,6 +137,8 @@ class Settings(Model):
     warm_start: Annotated[Path | None, Check(check_folder)] = None
     prune_by: Annotated[int | None, Check(optional(whole(0)))] = None
     track: Annotated[list[Tracker], Check(_trackers)] = []
+    keep: Annotated[int | None, Check(_kept)] = None
+    population: Annotated[Population | None, Check(optional(lambda keys: keys))] = None
     trial_timeout: Annotated[float | None, Check(optional(_seconds))] = None
     timeout: Annotated[float | None, Check(optional(_seconds))] = None
     retries: Annotated[int, Check(whole(0))] = 2
@@ -150,6 +162,9 @@ class Settings(Model):
         if self.prune_by is not None and self.prune_by >= count:
             problem = f"is {self.prune_by}, and objectives count from 0"
             raise Mistake(f"{problem}; the last one is {count - 1}", "prune_by")
+        if self.population and count > 1:
+            problem = f"ranks its members by one value, and there are {count} objectives"
+            raise Mistake(f"{problem}; combine them into one", "population")
 
     @property
     def home(self) -> Path:
@@ -190,6 +205,11 @@ class Settings(Model):
             )
         if self.rank_count and (name := next(filter(OF_A_RANK.fullmatch, self.env), None)):
             raise Mistake("freshsweep sets this for each rank of a trial; remove it", "env", name)
+        if self.population and self.duplicates == "skip":
+            raise Mistake(
+                "would skip every member of the population that goes on unchanged; remove it",
+                "duplicates",
+            )
         if self.trial_timeout == 0:
             raise Mistake(
                 "0 would end every trial at once; for no limit, remove it", "trial_timeout"

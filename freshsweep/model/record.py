@@ -27,8 +27,11 @@ FindingKind = Literal[
     "import",
     "file",
     "growth",
+    "mutation",
 ]
-ADVICE: frozenset[FindingKind] = frozenset({"precision", "wrapping", "import", "file", "growth"})
+ADVICE: frozenset[FindingKind] = frozenset(
+    {"precision", "wrapping", "import", "file", "growth", "mutation"}
+)
 SOME_LIBRARY = "a library"
 """A finding's `library` where it is not known which."""
 
@@ -201,3 +204,9 @@ class TrialRecord(Frozen):
     """What `log` recorded: the steps and values of each name."""
     retry_of: int | None = None
     """The trial whose parameters it repeats."""
+    parent: int | None = None
+    """In a population, the trial that it continues."""
+    generation: int | None = None
+    """From 0. None outside a population."""
+    member: int | None = None
+    """Its place in the population, from 0. A retry has none."""

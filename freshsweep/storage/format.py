@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -37,6 +37,8 @@ COPY_OF = "freshsweep.copy_of"
 """Its number in the sweep that this one `extends`."""
 WARM_START = "freshsweep.warm_start"
 """The values that it is offered."""
+SEGMENT = "freshsweep.segment"
+"""Its place in a population."""
 AVOIDED = (OOM_CONSTRAINT, SKIP_CONSTRAINT)
 
 
@@ -65,6 +67,18 @@ class Header(Frozen):
         pruner, and all that the calling program had set up."""
         own_keys = ("source", "space", "command")
         return not (self.resume_command or any(map((self.config or {}).get, own_keys)))
+
+
+class Segment(NamedTuple):
+    """One stretch of a member's training. It is stored as a mapping."""
+
+    member: int | None
+    generation: int
+    parent: int | None = None
+    mutates: bool = False
+    """Whether its parameters are a mutation of its parent's, and not the same."""
+    has_files: bool = False
+    """Whether its parent had any when it was chosen."""
 
 
 class Foreseen(Frozen):
@@ -134,6 +148,11 @@ def own_entry(trial: FrozenTrial) -> TrialEntry | None:
     return trial_entry(trial) if trial.datetime_start else None
 
 
+def segment_of(trial: FrozenTrial) -> Segment | None:
+    stored = trial.system_attrs.get(SEGMENT)
+    return None if stored is None else Segment(**stored)
+
+
 def skipper_of(trial: FrozenTrial) -> Skipper | None:
     """Quick for the many trials that were not skipped."""
     is_likely = trial.state == TrialState.PRUNED and "skipped_by" in trial.system_attrs.get(KEY, "")
@@ -152,6 +171,8 @@ def record_of(trial: FrozenTrial) -> TrialRecord:
         "retry_of": trial.system_attrs.get(RETRY_OF),
         **series_fields(restored(trial)),
     }
+    if segment := segment_of(trial):
+        fields |= {name: getattr(segment, name) for name in ("parent", "generation", "member")}
     if (entry := trial_entry(trial)) is None:
         if trial.state.name in ("COMPLETE", "PRUNED"):
             fields["outcome"] = trial.state.name.lower()

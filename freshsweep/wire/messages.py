@@ -46,6 +46,18 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Descent:
+    """What every attempt at a population's trial starts from."""
+
+    parent: int | None = None
+    """Without one, it starts in an empty folder."""
+    has_files: bool = False
+    """Whether it is a fault if the parent has none."""
+    numbers: dict[str, float] = field(default_factory=dict)
+    """The parent's parameters, as far as they are numbers."""
+
+
+@dataclass(frozen=True)
 class Task:
     key: Key
     seed: int
@@ -58,6 +70,7 @@ class Task:
     rank: int = 0
     """To a supervisor, that of its first worker."""
     port: int = 0
+    descent: Descent | None = None
 
 
 @dataclass(frozen=True)
@@ -281,6 +294,8 @@ class Ended:
     overhead_s: float = 0.0
     """Time spent starting and ending processes."""
     writes: Writes = Writes()
+    is_blocked: bool = False
+    """It could not begin, for a cause that would stop other trials too."""
 
 
 @dataclass(frozen=True)

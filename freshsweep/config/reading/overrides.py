@@ -6,6 +6,7 @@ from typing import Any
 from freshsweep.config import limits
 from freshsweep.config.algorithms import Algorithm
 from freshsweep.config.mistakes import Mistake, shown
+from freshsweep.config.population import Population
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
 from freshsweep.config.space import (
@@ -64,9 +65,12 @@ def with_key(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
         )
     elif rest and top == "env":
         value = {**under(check_variables, current or {}, top), ".".join(rest): value}
+    elif rest and top == "population":
+        value = _in_mapping(current, rest, value)
     elif rest:
         raise Mistake(
-            f"cannot set {shown(key)}: only env, space, sampler and pruner have keys inside"
+            f"cannot set {shown(key)}: only env, space, sampler, pruner and population have keys"
+            " inside"
         )
     return {**values, top: value}
 
@@ -110,7 +114,7 @@ def _constant(entry: Any) -> dict[str, Any]:
 
 
 def _in_mapping(current: Any, path: list[str], value: Any) -> dict[str, Any]:
-    if isinstance(current, Algorithm | Parameter):
+    if isinstance(current, Algorithm | Parameter | Population):
         current = current.model_dump(exclude_unset=True)
     elif isinstance(current, str):
         current = {"name": current}

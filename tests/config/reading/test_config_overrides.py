@@ -62,7 +62,7 @@ def test_a_pattern_needs_no_quotes(load):
         ("trials", 'command line: "trials" is not key=value'),
         ("trails=3", 'command line: unknown key "trails"; did you mean "trials"?'),
         ("trials=many", "digits.yaml, as changed on the command line: trials: expected"),
-        ("trials.x=1", "only env, space, sampler and pruner have keys inside"),
+        ("trials.x=1", "only env, space, sampler, pruner and population have keys"),
         ("space.model.lr.hgih=1", 'space.model.lr: unknown key "hgih"; did you mean "high"?'),
         ("space.model.lr.high=1e-9", "command line: space.model.lr: the range is empty"),
         ("space.op=null", 'no parameter "op"'),
