@@ -39,6 +39,12 @@ def confirm(place: str, overrides: list[str], top: int, seeds: int, *, as_json: 
     sweep = stored.read()
     if not (chosen := best_distinct(sweep.records, sweep.directions, top)):
         raise Refused(f"There is no trial to confirm: {digest.why_no_best(sweep.records)}.")
+    if continued := next((one for one in chosen if one.parent is not None), None):
+        raise Refused(
+            f"Trial {continued.number} continues others in a population, so its parameters alone do"
+            " not give its result. `freshsweep replay` runs its whole lineage again; for other"
+            " seeds, run the sweep under another name and seed."
+        )
     if len(chosen) * seeds > MOST_RUNS:
         raise Refused(f"That is more than {MOST_RUNS:,} runs; lower --top or --seeds.")
     config = _config_for(stored, place, overrides, lines)

@@ -147,16 +147,30 @@ def replay(place: str, number: str, overrides: list[str]) -> int:
     before = digest.pick(stored.trials, stored.facts().directions, number)
     if not digest.is_finished(before):
         raise Refused(f"Trial {before.number} has not finished, so there is nothing to compare.")
-    after = solo.replay(stored, before.number, _Commentary(), overrides)
-    same = (before.outcome, before.values) == (after.outcome, after.values)
-    out = Printer.stdout()
+    line = solo.replay(stored, before.number, _Commentary(), overrides)
+    after, out = line[-1], Printer.stdout()
+    for again in (one for one in line if one.number != before.number):
+        if (ancestor := stored.trials.record(again.number)) and _differ(ancestor, again):
+            out.line(f"The lineage first differs at trial {again.number}: {_both(ancestor, again)}")
+            break
+    same = after.number == before.number and not _differ(before, after)
     if same:
         out.line(f"Trial {before.number} gave the same result again: {_result(after)}.", "green")
+    elif after.number == before.number:
+        out.line(f"Trial {before.number} differs: {_both(before, after)}")
     else:
-        out.line(f"Trial {before.number} differs: {_result(before)} then, {_result(after)} now.")
+        out.line(f"Trial {before.number} cannot run, since trial {after.number} did not complete.")
     if after.error:
         _say(after.error)
     return 0 if same else 1
+
+
+def _differ(before: TrialRecord, after: TrialRecord) -> bool:
+    return (before.outcome, before.values) != (after.outcome, after.values)
+
+
+def _both(before: TrialRecord, after: TrialRecord) -> str:
+    return f"{_result(before)} then, {_result(after)} now."
 
 
 def _result(record: TrialRecord) -> str:

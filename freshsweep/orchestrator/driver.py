@@ -186,9 +186,18 @@ class Driver:
     def _startable(self) -> float:
         return len(self._queued()) + self._proposable()
 
+    def _soon_startable(self) -> float:
+        """A population has no use for more slots than members, but keeps those of members that
+        wait for a result."""
+        if (breeding := self._proposals.breeding) is None:
+            return self._startable()
+        allowed = self._goal.trials_to_start(self._run.study) + len(self._goal.requested)
+        in_line = breeding.in_line() + len(self._run.mirror.waiting)
+        return len(self._queued()) + min(allowed, in_line)
+
     def _resize_pool(self) -> None:
         free = self._plan.limit - len(self._table.having(Phase.RUNNING))
-        waiting = int(min(free, self._startable(), _MOST_WANTED)) if free else 0
+        waiting = int(min(free, self._soon_startable(), _MOST_WANTED)) if free else 0
         self._supervisors.resize(self._table.load(), waiting * self._plan.parts)
 
     def _show_progress(self) -> None:

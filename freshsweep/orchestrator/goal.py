@@ -12,6 +12,7 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from freshsweep.errors import Halted, TrialError
+from freshsweep.model.record import TrialRecord
 from freshsweep.orchestrator.control.early_end import EarlyEnd
 from freshsweep.orchestrator.control.pace import Pace
 from freshsweep.orchestrator.decide.retry import Streak
@@ -34,6 +35,8 @@ class Goal:
     caught_errors_halt: bool = True
     callbacks: Sequence[Callback] = ()
     callbacks_log_to_wandb: bool = False
+    followers: list[Callable[[TrialRecord], None]] = field(default_factory=list)
+    """They hear of each finished trial, after the callbacks."""
     replaces_skipped: bool = True
     requested: set[int] = field(default_factory=set)
     """The waiting trials that `add` and `retry` have made. They run first, whatever `trials` is."""

@@ -22,6 +22,7 @@ from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.environment import cluster_of
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.pool.ray.client import RayPool
+from freshsweep.orchestrator.population.breeding import check_population
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.skipping import forbidden
 from freshsweep.orchestrator.study import resume
@@ -50,16 +51,16 @@ def run_config(run: Run, config: Config, pool: Pool, resume_command: str | None 
     """Start, resume or extend the sweep, up to `trials` in all."""
     _check(run, config, lambda: how_to_extend(config, resume_command, run.finished))
     if config.extends:
-        extend(run, config.extends, config.space)
+        extend(run, config.extends, config.space, config.population)
     resume.enqueue_once(run.study, run.mirror, config.enqueue)
     total: float = config.trials or DEFAULT_TRIALS
     grid = None
     if (points := grid_points(config)) is not None:
         grid = Grid(points, (one for one in run.mirror.trials if _still_stands(one, config)))
-        total = config.trials or math.inf
+        total = config.population.size if config.population else config.trials or math.inf
         if total - finished_in(run.mirror.trials) < len(grid) + resume.unfinished(run.mirror):
             grid.shuffle(run.seed)
-    goal = Goal(total, config.timeout, config.halt_after)
+    goal = Goal(math.inf if config.population else total, config.timeout, config.halt_after)
     carry_out(_work_of(config, goal, grid, resume_command), run, pool)
 
 
@@ -76,6 +77,9 @@ def run_retries(run: Run, config: Config, pool: Pool, numbers: list[int]) -> Non
 
 def _check(run: Run, config: Config, remedy: Callable[[], str]) -> None:
     run.check_whose(config, name_is_chosen="name" in config.model_fields_set)
+    check_population(run, config.population)
+    if config.population and config.pruner.name not in ("median", "none"):
+        run.note("A population replaces its worst members and prunes none, so pruner is not used.")
     if any(parameter.has_containers for parameter in config.space.values()):
         teach_samplers()
     for name, parameter in config.space.items():
@@ -120,6 +124,7 @@ def run_function(
         open_study(study, folder, observer, settings.seed) as run,
     ):
         run.check_whose(config, name_is_chosen=True)
+        check_population(run, settings.population)
         carry_out(Work(offer, settings, Path.cwd(), goal, config=config), run, pool)
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
-from freshsweep.errors import FreshsweepError, Refused
+from freshsweep.errors import FreshsweepError, Halted, Refused
 from freshsweep.model.record import Worker
 from freshsweep.orchestrator.decide import retry
 from freshsweep.orchestrator.decide.bad_gpus import STRIKES, SecondOpinions, is_set_aside
@@ -113,7 +113,7 @@ class TrialLife:
         for index, part in enumerate(parts):
             width = int(min(widths[index], self._plan.limit)) if self._goal.trials > 0 else 0
             alone, rank = trial.alone is not None, index * self._ranks_a_part
-            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank)
+            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank, 0, trial.descent)
             self._pool.send(part.supervisor.id, task)
 
     def assigned(self, trial: ActiveTrial, part: Part, worker: Worker) -> None:
@@ -210,11 +210,10 @@ class TrialLife:
         if trial.waited_s and (duration := result.measured.duration_s):
             result = result.measuring(duration_s=max(duration - trial.waited_s, 0.0))
         ended = replace(ended, result=result, void=ended.void and not trial.screening.skip)
-        if result.in_import and not self._objective_has_started:
+        if obstacle := self._obstacle(ended):
             self._ledger.attempt_ended(trial, "interrupted")
             self._table.move(trial, Phase.QUEUED, "the objective cannot be started")
-            reason = self.misplaced.explained(f"The objective cannot be started. {result.failure}")
-            self._goal.end_with(Refused(reason))
+            self._goal.end_with(obstacle)
             return
         self._objective_has_started = True
         self._learn(trial, ended, part)
@@ -242,6 +241,15 @@ class TrialLife:
         self._table.move(trial, Phase.QUEUED, why)
         if not ended.void:
             self._run.note(retry.explain(trial.number, result, step))
+
+    def _obstacle(self, ended: Ended) -> FreshsweepError | None:
+        """What would keep every trial from starting, and so must cost none."""
+        failure = ended.result.failure
+        if ended.is_blocked and failure:
+            return Halted(failure.message)
+        if ended.result.in_import and not self._objective_has_started:
+            return Refused(self.misplaced.explained(f"The objective cannot be started. {failure}"))
+        return None
 
     def _learn(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
         if ended.result.outcome != "skipped":
@@ -289,8 +297,6 @@ class TrialLife:
         stored = self._ledger.stored(trial)
         self._run.observer.finished(record := record_of(stored))
         self._foresight.finished(trial, stored, record)
-        if self._goal.early_end:
-            self._goal.early_end.add(record)
         if result.outcome != "skipped":
             self._goal.pace.finished()
         if result.outcome == "error" and (hint := self.misplaced.hint(str(result.failure))):
@@ -302,6 +308,8 @@ class TrialLife:
         ):
             self._goal.finished(self._run.study, stored, result)
         self._run.mirror.flush()  # What the callbacks wrote.
+        for follow in self._goal.followers:
+            follow(record)
 
 
 def _lost(reason: str) -> Result:

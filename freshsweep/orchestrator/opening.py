@@ -14,6 +14,7 @@ from freshsweep.config import Config, make_pruner, make_sampler
 from freshsweep.errors import ConfigError
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
+from freshsweep.orchestrator.folder.full_disk import advising_keep
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import resume
 from freshsweep.storage import backends, journals, lookup, optuna_compat
@@ -53,7 +54,7 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
     url = config.storage_url or backends.sqlite_url(SweepPaths(config.folder).database)
     name, pause = config.name, _pausing(observer)
     with ExitStack() as stack:
-        with backends.refusing(url):
+        with advising_keep(), backends.refusing(url):
             patience = Patience(url, pause)
             if on_file := file_lock_for(url, name):  # First: two drivers must not both create it.
                 stack.enter_context(

@@ -8,7 +8,9 @@ import itertools
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from optuna.trial import FrozenTrial, TrialState
 from freshsweep.config import Config, Parameter
 from freshsweep.config.reading.restoring import restore_config
 from freshsweep.errors import Refused
+from freshsweep.model.lineage import lineage
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.seeds import derive_seed
 from freshsweep.model.sweep import Observer
@@ -33,11 +36,13 @@ from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
+from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.work import Work, carry_out
-from freshsweep.storage.format import KEY, TrialEntry, record_of, records, trial_entry
+from freshsweep.storage.format import KEY, SEGMENT, TrialEntry, record_of, records, trial_entry
 from freshsweep.storage.lookup import StoredSweep
 from freshsweep.storage.optuna_compat import quiet_optuna, storage_of, study_id
 from freshsweep.storage.optuna_compat.containers import quiet_about_containers
+from freshsweep.system.trial_files import TrialFiles
 
 MOST_SETTINGS = 256
 APART_FROM_THE_SEARCH: dict[str, Any] = {
@@ -48,6 +53,8 @@ APART_FROM_THE_SEARCH: dict[str, Any] = {
     "patience": None,
     "warm_start": None,
     "track": [],
+    "keep": None,
+    "population": None,
 }
 """For trials that are no part of a sweep: nothing skips them, adds to them or hears of them."""
 
@@ -128,19 +135,44 @@ def _as_choice(space: Mapping[str, Parameter], name: str, value: Any) -> Any:
 
 def replay(
     sweep: StoredSweep, number: int, observer: Observer, overrides: Sequence[str] = ()
-) -> TrialRecord:
-    """The trial again, in a copy of the study as far as that trial, and in an empty folder."""
+) -> list[TrialRecord]:
+    """The trial again, in a copy of the study as far as that trial, and in an empty folder.
+
+    Its ancestors run first, under their own numbers. The list ends with one that fails.
+    """
     trials = sweep.study.get_trials(deepcopy=False)
-    original = trials[number]
-    if (entry := trial_entry(original)) is None:
-        raise Refused(f"Trial {number} was not run by freshsweep, so its seed is not known.")
-    config = stored_config(sweep, overrides, observer).model_copy(update={"seed": entry.sweep_seed})
-    study = copy_of(sweep.study, config, trials[:number])
-    last = max((one.step for one in record_of(original).reports), default=None)
-    if entry.outcome == "pruned" and last is not None:
+    line = lineage(record_of(trials[number]), lambda parent: record_of(trials[parent]))
+    entries = {one.number: _first_entry(trials[one.number]) for one in line}
+    seed = entries[number].sweep_seed
+    config = stored_config(sweep, overrides, observer).model_copy(update={"seed": seed})
+    study = copy_of(sweep.study, config, [])
+    for trial in trials[: number + 1]:
+        if trial.number in entries:
+            enqueue_again(study, trial, entries[trial.number])
+        else:
+            _add_copy(study, trial)
+    last = max((one.step for one in line[-1].reports), default=None)
+    if line[-1].outcome == "pruned" and last is not None:
         study.pruner = _PruneAt(last)
-    enqueue_again(study, original, TrialEntry(seed=entry.seed, sweep_seed=entry.sweep_seed))
-    return _run(study, config.model_copy(update={"space": {}}), 1, observer)[-1]
+    if line[1:]:
+        observer.note(f"Trial {number} continues {len(line) - 1:,} other(s), which run first.")
+    ran = _run(study, config.model_copy(update={"space": {}}), len(line), observer)
+    return [one for one in ran if one.number in entries and one.outcome]
+
+
+def _first_entry(trial: FrozenTrial) -> TrialEntry:
+    if (entry := trial_entry(trial)) is None:
+        raise Refused(f"Trial {trial.number} was not run by freshsweep, so its seed is not known.")
+    return TrialEntry(seed=entry.seed, sweep_seed=entry.sweep_seed)
+
+
+def _along_a_lineage(run: Run, record: TrialRecord) -> None:
+    """No later trial needs its parent's files, nor can one follow a failure."""
+    if record.parent is not None:
+        with suppress(OSError):
+            list(TrialFiles(run.folder, record.parent).removing())
+    if record.generation is not None and record.outcome != "complete":
+        run.study.stop()
 
 
 def stored_config(sweep: StoredSweep, variables: Sequence[str], observer: Observer) -> Config:
@@ -161,18 +193,24 @@ def copy_of(original: optuna.Study, config: Config, trials: Sequence[FrozenTrial
     if names := original.metric_names:
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             study.set_metric_names(names)
-    for earlier in map(copy.copy, trials):
-        earlier.state = earlier.state if earlier.state.is_finished() else TrialState.FAIL
-        storage_of(study).create_new_trial(study_id(study), earlier)
+    for earlier in trials:
+        _add_copy(study, earlier)
     return study
 
 
+def _add_copy(study: optuna.Study, original: FrozenTrial) -> None:
+    trial = copy.copy(original)
+    trial.state = trial.state if trial.state.is_finished() else TrialState.FAIL
+    storage_of(study).create_new_trial(study_id(study), trial)
+
+
 def enqueue_again(study: optuna.Study, original: FrozenTrial, entry: TrialEntry) -> None:
-    """With the trial's exact parameters, and the entry's seed."""
+    """With the trial's exact parameters and parent, and the entry's seed."""
+    place = {key: value for key, value in original.system_attrs.items() if key == SEGMENT}
     again = optuna.create_trial(
         state=TrialState.WAITING,
         user_attrs=record_of(original).user_attrs,
-        system_attrs={KEY: entry.stored()},
+        system_attrs={KEY: entry.stored(), **place},
     )
     again.datetime_start = datetime.now()  # Only a trial that has started keeps its entry.
     again.params, again.distributions = original.params, original.distributions
@@ -200,6 +238,7 @@ def _run(
         tempfile.TemporaryDirectory(prefix="freshsweep-") as folder,
         open_study(study, Path(folder), observer, config.seed or 0) as run,
     ):
+        goal.followers.append(partial(_along_a_lineage, run))
         carry_out(work, run, LocalPool(settings))
     kept = (one for one in records(study) if not (checking and one.outcome == "skipped"))
     return [record.model_copy(update={"log": None}) for record in kept]

@@ -15,7 +15,7 @@ from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.prediction.peaks import PeakFit
 from freshsweep.storage.format import TrialEntry
 from freshsweep.wire.attempt_result import Result
-from freshsweep.wire.messages import Down, Ended, Key, Pulse, Reply
+from freshsweep.wire.messages import Descent, Down, Ended, Key, Pulse, Reply
 
 Alone = Literal["gpu", "node"]
 
@@ -91,6 +91,7 @@ class Screening:
     is_given: bool = False
     """Its point was enqueued, or is a grid's."""
     is_retry: bool = False
+    """It repeats a point on purpose, as a member of a population may too."""
     has_started: bool = False
     skip: Skip | None = None
     point: PointKey | None = None
@@ -119,6 +120,7 @@ class ActiveTrial:
     in_study: optuna.Trial
     entry: TrialEntry
     screening: Screening
+    descent: Descent | None = None
     phase: Phase = Phase.PROPOSED
     parts: list[Part] = field(default_factory=list)
     """Of its latest attempt in this run."""

@@ -3,9 +3,10 @@
 import math
 import os
 import traceback
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from optuna.trial import FrozenTrial
@@ -19,11 +20,14 @@ from freshsweep.orchestrator.control.desk import Desk
 from freshsweep.orchestrator.control.early_end import EarlyEnd
 from freshsweep.orchestrator.control.quota import Quota
 from freshsweep.orchestrator.driver import Driver, proposable
+from freshsweep.orchestrator.folder.cleanup import cleaning
+from freshsweep.orchestrator.folder.full_disk import advising_keep, say_if_full
 from freshsweep.orchestrator.foresight import Foresight
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.pool.concurrency import at_once
 from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.population.breeding import Breeding
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.skipping.gate import Gate
@@ -61,8 +65,13 @@ class Work:
 def carry_out(work: Work, run: Run, pool: Pool) -> None:
     """The pool starts only if there is a trial to run, and is closed either way."""
     try:
-        with tracking(run, work.settings), closing(pool):
-            _run(work, run, pool)
+        with (
+            advising_keep(),
+            tracking(run, work.settings),
+            _minding_files(work, run) as breeding,
+            closing(pool),
+        ):
+            _run(work, run, pool, breeding)
         run.inbox.raise_if_signalled()
     except BaseException as error:
         is_explained = isinstance(error, FreshsweepError | Interrupted)
@@ -71,20 +80,40 @@ def carry_out(work: Work, run: Run, pool: Pool) -> None:
     run.log.write("Run done")
 
 
-def _run(work: Work, run: Run, pool: Pool) -> None:
+@contextmanager
+def _minding_files(work: Work, run: Run) -> Iterator[Breeding | None]:
+    """The two keys that say whose a trial's folder is."""
+    settings, followers = work.settings, work.goal.followers
+    followers.append(partial(say_if_full, run))
+    breeding = Breeding(run, settings.population) if settings.population else None
+    if breeding is not None:
+        followers.append(breeding.finished)
+    with ExitStack() as stack:
+        if settings.keep:
+            needed = set if breeding is None else breeding.needed
+            followers.append(stack.enter_context(cleaning(run, settings.keep, needed)).review)
+        yield breeding
+
+
+def _run(work: Work, run: Run, pool: Pool, breeding: Breeding | None) -> None:
     run.source, goal = work.source, work.goal
     asked = {"trials": goal.trials if goal.trials < math.inf else None}
     changes = Changes(run, work.settings, **({} if goal.is_for_retries else asked))
-    quota = Quota(run.mirror.trials, goal, work.grid, is_in_all=work.is_in_all)
+    supply = work.grid if breeding is None else breeding
+    quota = Quota(run.mirror.trials, goal, supply, is_in_all=work.is_in_all)
     desk = Desk(run, quota, changes)
     desk.open()
     if work.settings.warm_start:
-        other_sweeps.warm_start(run, work.settings.warm_start, work.space, goal.trials)
+        room = goal.trials if breeding is None else breeding.vacancies()
+        other_sweeps.warm_start(run, work.settings.warm_start, work.space, room)
+    if breeding is not None:
+        breeding.found()
+        desk.recount()
     plan = with_settings(_plan(work, run), changes.settings, run.study)
     foresight = _begin(work, run, plan, quota, is_cluster=pool.is_cluster)
     if plan.settings.parallel != changes.settings.parallel:
         run.note(_BRUTE_FORCE)
-    proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid, foresight)
+    proposals = Proposals(run.study, run.mirror, plan, work.space, work.grid, foresight, breeding)
     if proposable(goal, proposals, run):
         if isinstance(work.objective, Command):
             for warning in warnings_for(work.objective.argv, work.space, work.root):
@@ -112,12 +141,15 @@ def _begin(work: Work, run: Run, plan: Plan, quota: Quota, *, is_cluster: bool) 
     """The earlier trials' records are large, and are let go after this."""
     goal = work.goal
     to_run = len(goal.requested) + (0 if goal.is_for_retries else max(goal.trials, 0))
+    if plan.settings.population:
+        to_run = min(to_run, plan.settings.population.size)
     width = at_once(plan.settings, plan.ranks, to_run, is_cluster=is_cluster)
     left = quota.target - run.finished
     found = goal.is_for_retries and pointer.name_in(SweepPaths(run.folder)) is not None
     sweep = run.begin(left, work.config, work.resume_command, width, was_found_by_pointer=found)
     if plan.settings.target is not None or plan.settings.patience:
         goal.early_end = _early_end_after(run.mirror.trials, sweep.records, plan)
+        goal.followers.append(goal.early_end.add)
     return Foresight(run, plan, sweep.records)
 
 

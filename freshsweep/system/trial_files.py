@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from freshsweep.model.units import format_bytes
 from freshsweep.passwords import RedactedStream
+from freshsweep.system import file_trees
 
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20
+_HALF_REMOVED = ".freshsweep-removing"
+"""It stands in a folder while that is emptied, so that what is left passes for no checkpoint."""
 _ANCHOR_BYTES = 1024
 _DIVIDER = "\n--- attempt {} ---\n"
 _DIVIDERS = re.compile(_DIVIDER.format("[0-9]+"))
@@ -32,6 +36,39 @@ class TrialFiles:
         """A folder of another study's trial must not pass for a new trial's checkpoint."""
         with suppress(OSError):
             self.folder.rename(f"{self.folder}.old-{time.time_ns()}")
+
+    def is_here(self) -> bool:
+        """Whether it has a folder of its own, and not just a link to one."""
+        return os.path.isdir(self.folder) and not os.path.islink(self.folder)
+
+    def is_half_removed(self) -> bool:
+        return os.path.lexists(self.folder / _HALF_REMOVED)
+
+    def has_files(self) -> bool:
+        """Beside its log."""
+        found = (Path(at, name) for at, _, names in os.walk(self.folder) for name in names)
+        return any(path != self.log for path in found) and not self.is_half_removed()
+
+    def removing(self) -> Iterator[int]:
+        """Remove all but the log, a file at each step. Gives the bytes that the steps free."""
+        with suppress(FileNotFoundError), file_trees.opened(self.folder) as folder:
+            if not set(os.listdir(folder)) - {self.log.name}:
+                return
+            with suppress(OSError):  # A full disk may have no room even for this.
+                os.close(os.open(_HALF_REMOVED, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder))
+            yield from file_trees.emptying(folder, (self.log.name, _HALF_REMOVED))
+            os.unlink(_HALF_REMOVED, dir_fd=folder)
+
+    def starting_from(self, parent: TrialFiles | None) -> Iterator[object]:
+        """Make the folder a copy of the parent's, or else empty, a file at each step."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        yield from self.removing()
+        if parent is None:
+            return
+        if parent.has_files():
+            yield from file_trees.copying(parent.folder, self.folder, [self.log.name])
+        if not parent.has_files():  # Perhaps only since the copy began.
+            raise FileNotFoundError(f"{parent.folder} holds them no longer")
 
     def open_log(self, attempt: int) -> AttemptLog:
         return AttemptLog(self.log, attempt)

@@ -40,7 +40,7 @@ class Desk:
         """Before the run begins: what was asked while no driver was there."""
         self.serve(None)
         self._changes.begin()
-        self._recount(None)
+        self.recount()
 
     def serve(self, driver: Steerable | None) -> None:
         attrs = self._run.mirror.stored_study_attrs()
@@ -94,8 +94,10 @@ class Desk:
                 return self._set(request, driver)
             case "add":
                 number = enqueuing.add(self._run, key, request.values)
-                self._recount(driver)
-                return f"The parameters are enqueued as trial {number}."
+                self.recount(driver)
+                apart = " It runs outside the population, from an empty folder."
+                is_apart = driver and self._changes.settings.population
+                return f"The parameters are enqueued as trial {number}.{apart * bool(is_apart)}"
             case "retry":
                 return self._retry(key, request.numbers, driver)
 
@@ -110,7 +112,7 @@ class Desk:
                 raise Refused(f"Trial {number} is run by another program, which must stop it.")
             entry = entry or new_entry(self._run.seed, self._changes.settings, number)
             enqueuing.stop_waiting(mirror, number, entry, stopped)
-            self._recount(driver)
+            self.recount(driver)
             if driver:
                 self._run.observer.finished(record_of(mirror.trials[number]))
         if not mirror.trials[number].state.is_finished():
@@ -122,8 +124,13 @@ class Desk:
 
     def _set(self, request: SweepRequest, driver: Steerable | None) -> str:
         values = checked_changes(request.values, self._changes.settings.gpus)
+        if "trials" in values and self._changes.settings.population:
+            raise Refused(
+                "A population runs size times generations trials. Stop the sweep, and resume it"
+                " with another population.generations."
+            )
         self._changes.apply(values)
-        self._recount(driver)
+        self.recount(driver)
         answer = f"Set {in_words(values)}."
         if driver and values.keys() != {"trials"}:
             width = driver.retune(self._changes.settings)
@@ -134,7 +141,7 @@ class Desk:
 
     def _retry(self, key: str, numbers: list[int], driver: Steerable | None) -> str:
         made = enqueuing.retry(self._run, key, numbers)
-        self._recount(driver)
+        self.recount(driver)
         answer = f"Trial {numbers[0]} runs again as trial {made[0]}."
         if made[1:]:
             answer = f"{len(made):,} trials run again, as trials {made[0]} to {made[-1]}."
@@ -145,7 +152,7 @@ class Desk:
             )
         return answer
 
-    def _recount(self, driver: Steerable | None) -> None:
+    def recount(self, driver: Steerable | None = None) -> None:
         self._quota.recount(driver.active() if driver else (), self._changes.values.get("trials"))
         if driver:
             self._run.set_target(self._quota.target)

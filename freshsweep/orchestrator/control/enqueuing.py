@@ -10,9 +10,10 @@ from optuna.trial import TrialState
 from freshsweep.errors import Refused
 from freshsweep.orchestrator.run import Run
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry
+from freshsweep.storage.format import KEY, RETRY_OF, SEGMENT, TrialEntry, segment_of
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.notices.requests import MADE_FOR
+from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Result
 
 
@@ -34,8 +35,20 @@ def retry(run: Run, key: str, numbers: list[int]) -> list[int]:
                 f"Trial {short[0]} may have ended before it had all its parameters, and"
                 " BruteForceSampler cannot take a trial that goes further. Name other trials."
             )
-    points = {number: optuna_compat.same_point(trials[number]) for number in numbers}
+    points = {n: optuna_compat.same_point(trials[n]) | _same_start(run, n) for n in numbers}
     return _enqueue(run.mirror, {f"{key}/{n}": {**one, RETRY_OF: n} for n, one in points.items()})
+
+
+def _same_start(run: Run, number: int) -> dict[str, Any]:
+    """The retry of a population's trial continues the same parent, but is no member."""
+    if (segment := segment_of(run.mirror.trials[number])) is None:
+        return {}
+    parent = segment.parent if segment.has_files else None
+    if parent is not None and not TrialFiles(run.folder, parent).has_files():
+        raise Refused(
+            f"Trial {number} continued trial {parent}, whose files are gone. Name other trials."
+        )
+    return {SEGMENT: segment._replace(member=None)._asdict()}
 
 
 def _enqueue(mirror: Mirror, wanted: Mapping[str, Mapping[str, Any]]) -> list[int]:

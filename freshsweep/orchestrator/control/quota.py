@@ -11,14 +11,15 @@ from freshsweep.storage.notices.requests import MADE_FOR
 
 class Quota:
     def __init__(
-        self, trials: list[FrozenTrial], goal: Goal, grid: Sized | None, *, is_in_all: bool
+        self, trials: list[FrozenTrial], goal: Goal, supply: Sized | None, *, is_in_all: bool
     ) -> None:
         """`trials` is the study's own list. Unless the goal's count `is_in_all`, it is this run's
-        alone, whatever other programs finish meanwhile."""
+        alone, whatever other programs finish meanwhile. `supply` is what a grid or a population
+        has left to propose."""
         self.goal = goal
         self.target: float = 0
         """How many trials will have run in the end, with the retries."""
-        self._trials, self._grid, self._is_in_all = trials, grid, is_in_all
+        self._trials, self._supply, self._is_in_all = trials, supply, is_in_all
         self._total = goal.trials
         if not is_in_all:
             self._total += finished_in(trials) - _finished_by_others(trials)
@@ -33,7 +34,8 @@ class Quota:
         in_line = len(waiting) - len(self.goal.requested)
         settled = len(counted) - in_line
         left = total + retries_in(counted) - settled
-        self.goal.trials = left if self._grid is None else min(left, len(self._grid) + in_line)
+        supply = left if self._supply is None else len(self._supply) + in_line
+        self.goal.trials = min(left, supply)
         self.target = settled + max(self.goal.trials, 0)
 
 

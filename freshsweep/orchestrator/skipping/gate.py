@@ -54,7 +54,7 @@ class Gate:
         """Call it whenever the trial has more parameters. It sets `trial.skip`."""
         if condition := forbidden.first_met(self._settings.forbid, params):
             trial.skip = Skip("forbid", f"forbid names {condition}")
-        if trial.is_retry:  # It repeats a point on purpose, and that may be one that did not fit.
+        if trial.is_retry:  # Its point may even be one that did not fit.
             return
         if not trial.skip and self._settings.duplicates == "skip":
             trial.skip = self._as_duplicate(trial, params, others)
@@ -98,7 +98,8 @@ class Gate:
         shapes, stored = self._predictor.shapes, self._trials[record.number]
         # One that failed early would seem to repeat all that began as it did.
         if record.params and (record.outcome == "complete" or shapes.has_all(record.params)):
-            self.repeats += not self._first.add(stored) and record.retry_of is None
+            is_meant = record.retry_of is not None or record.generation is not None
+            self.repeats += not self._first.add(stored) and not is_meant
             if self._settings.duplicates == "skip" and shapes.has_ended_with(record.params):
                 self.closed.close(stored)
 

@@ -12,17 +12,19 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.distributions import check_distribution_compatibility as check_compatible
 from optuna.trial import FrozenTrial
 
-from freshsweep.config import Config, Parameter
+from freshsweep.config import Config, Parameter, Population
 from freshsweep.config.keys import DEFAULT_TRIALS
 from freshsweep.errors import ConfigError, Refused
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study.other_sweeps import mark_taken, unless_taken
 from freshsweep.storage import backends, far_steps, lookup, optuna_compat
-from freshsweep.storage.format import COPY_OF, RETRY_OF
+from freshsweep.storage.format import COPY_OF, RETRY_OF, SEGMENT, segment_of
 from freshsweep.system.trial_files import TrialFiles
 
 
-def extend(run: Run, place: Path, space: Mapping[str, Parameter]) -> None:
+def extend(
+    run: Run, place: Path, space: Mapping[str, Parameter], population: Population | None
+) -> None:
     """Copy its finished trials, as trials of this space. Their folders become links."""
     if (other := unless_taken(run, "extends", place)) is None:
         return
@@ -41,6 +43,7 @@ def extend(run: Run, place: Path, space: Mapping[str, Parameter]) -> None:
         if original.number not in numbers and (trial := _in_space(original, distributions)):
             if (repeated := trial.system_attrs.pop(RETRY_OF, None)) in numbers:
                 trial.system_attrs[RETRY_OF] = numbers[repeated]
+            _keep_its_place(trial, numbers, population.size if population else 0)
             made = mirror.create_new_trial(mirror.held.study_id, trial)
             numbers[original.number] = mirror.get_trial(made).number
     for old, new in numbers.items():
@@ -67,6 +70,14 @@ def _in_space(original: FrozenTrial, space: Mapping[str, BaseDistribution]) -> F
     return trial
 
 
+def _keep_its_place(trial: FrozenTrial, numbers: Mapping[int, int], size: int) -> None:
+    """A member of a population goes on in the new sweep, if that has room for it."""
+    if segment := segment_of(trial):
+        member = segment.member if segment.member in range(size) else None
+        parent = None if segment.parent is None else numbers.get(segment.parent)
+        trial.system_attrs[SEGMENT] = segment._replace(member=member, parent=parent)._asdict()
+
+
 def _link(original: Path, link: Path) -> None:
     with suppress(OSError):  # Then the trial has no log here.
         if original.is_dir():
@@ -80,9 +91,12 @@ def how_to_extend(config: Config, command: str | None, finished: int) -> str:
     keys: dict[str, object] = {"name": name, "extends": newest}
     if config.dir:
         keys["dir"] = config.folder.parent / name
-    is_grid = config.sampler.name == "grid"
+    is_grid = config.sampler.name == "grid" and not config.population
     if is_grid and config.trials is not None:
         keys["trials"] = "null"
+    elif config.population:
+        if finished >= config.population.trials:
+            keys["population.generations"] = 2 * config.population.generations
     elif not is_grid and finished >= (trials := config.trials or DEFAULT_TRIALS):
         keys["trials"] = finished + trials
     words = shlex.join(f"{key}={value}" for key, value in keys.items())

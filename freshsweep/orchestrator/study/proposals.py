@@ -13,11 +13,12 @@ from freshsweep.config import Parameter, Settings, suggest_space
 from freshsweep.errors import FreshsweepError, Halted
 from freshsweep.model.seeds import derive_seed
 from freshsweep.orchestrator.foresight import Foresight
+from freshsweep.orchestrator.population.breeding import Breeding, descent_of, heredity_of
 from freshsweep.orchestrator.state import ActiveTrial, Screening
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.steering import Draw, SteeredTrial
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry, own_entry
+from freshsweep.storage.format import KEY, RETRY_OF, SEGMENT, TrialEntry, own_entry
 from freshsweep.storage.mirror import Mirror, running_trial
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.plan import Plan
@@ -32,6 +33,7 @@ class Proposals:
         space: Mapping[str, Parameter],
         grid: Grid | None,
         foresight: Foresight,
+        breeding: Breeding | None = None,
     ) -> None:
         self._gate, self._steering = foresight.gate, foresight.steering
         self._is_exhaustive = grid is not None or optuna_compat.is_exhaustive(study)
@@ -40,10 +42,13 @@ class Proposals:
         self._plan = plan
         self._space = space
         self._grid = grid
+        self.breeding = breeding
 
     def has_next(self) -> bool:
         if self._mirror.waiting:
             return True
+        if self.breeding is not None:
+            return self.breeding.next() is not None and self._gate.dead_end() is None
         if self._grid is not None:
             return len(self._grid) > 0
         if self._is_exhaustive:
@@ -52,7 +57,8 @@ class Proposals:
 
     def dead_end(self) -> str | None:
         """Why there is no next trial, unless that is because a grid has been walked."""
-        return None if self._is_exhaustive or self.has_next() else self._gate.dead_end()
+        is_walked = self._is_exhaustive and self.breeding is None
+        return None if is_walked or self.has_next() else self._gate.dead_end()
 
     def next(self, waiting: int | None = None) -> ActiveTrial:
         """`Study.ask`, except that a new trial is ours from its first moment in the database.
@@ -78,9 +84,15 @@ class Proposals:
             TrialFiles(self._plan.dir, number).set_aside()
         attrs = mirror.trials[number].system_attrs
         is_given = self._is_exhaustive or "fixed_params" in attrs
-        return ActiveTrial(number, trial, entry, Screening(number, is_given, RETRY_OF in attrs))
+        descent = descent_of(mirror.trials, number)
+        goes_on = descent and descent.parent is not None and not attrs[SEGMENT]["mutates"]
+        screening = Screening(number, is_given, RETRY_OF in attrs or bool(goes_on))
+        return ActiveTrial(number, trial, entry, screening, descent)
 
     def _draw_for(self, number: int) -> Draw | None:
+        trials, plan = self._mirror.trials, self._plan
+        if heredity := heredity_of(trials, number, plan.settings.population, plan.seed):
+            return heredity
         if self._is_exhaustive or not self._gate.overrules_sampler:
             return None
         closed, seed = self._gate.closed, derive_seed(self._plan.seed, "draw", number)
@@ -94,15 +106,25 @@ class Proposals:
             mirror.set_trial_state_values(trial_id, TrialState.RUNNING)
             entry = own_entry(waiting)
         else:
-            attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
-            if self._grid is not None:
-                attrs["fixed_params"] = self._grid.next_point()
-            trial_id = mirror.create_new_trial(self._plan.study_id, running_trial(**attrs))
+            trial_id = self._create()
             entry = None  # Another program may have taken the number that we expected.
         number = mirror.get_trial(trial_id).number
         entry = entry or self._new_entry(number)
         mirror.set_trial_system_attr(trial_id, KEY, entry.stored())
         return trial_id, number, entry
+
+    def _create(self) -> int:
+        mirror = self._mirror
+        attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
+        segment = None if self.breeding is None else self.breeding.next()
+        if segment:
+            attrs[SEGMENT] = segment._asdict()
+        if self._grid and not (segment and segment.parent is not None):
+            attrs["fixed_params"] = self._grid.next_point()
+        trial_id = mirror.create_new_trial(self._plan.study_id, running_trial(**attrs))
+        if self.breeding is not None:
+            self.breeding.created(mirror.get_trial(trial_id).number)
+        return trial_id
 
     def _new_entry(self, number: int) -> TrialEntry:
         return new_entry(self._plan.seed, self._plan.settings, number)

@@ -18,7 +18,7 @@ _ENDINGS: dict[str, Ending] = {
     "stopped": "killed",
 }
 _LONGEST_TEXT = 4000
-_FACTS = ("seed", "attempts", "feasible", "retry_of", "code", "error")
+_FACTS = ("seed", "attempts", "feasible", "retry_of", "parent", "generation", "code", "error")
 
 
 def tracked(trial: FrozenTrial, sweep: str, metric_names: Sequence[str] | None) -> TrackedTrial:

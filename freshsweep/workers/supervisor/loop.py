@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections import deque
+from functools import partial
 
 from freshsweep import passwords
 from freshsweep.model.record import Worker
@@ -38,6 +39,7 @@ from freshsweep.wire.messages import (
     Unlisted,
 )
 from freshsweep.workers.supervisor.attempt import LocalAttempt
+from freshsweep.workers.supervisor.folder_copies import FolderCopies
 from freshsweep.workers.supervisor.handles import WorkerHandle
 from freshsweep.workers.supervisor.mailbox import Mailbox
 from freshsweep.workers.supervisor.monitor import Monitor
@@ -68,6 +70,7 @@ class Supervisor:
         self._plan = launch.plan
         self._waiting: deque[Task] = deque()
         self._attempts: dict[Key, LocalAttempt] = {}
+        self._copies = FolderCopies(launch.plan.dir, partial(self.mailbox.send, []))
         self._closing = False
         # A template holds it too; this bridges the gap to one that replaces a spoilt one.
         self._store = node_store.hold(node_store.folder_of(launch.plan.run_id, launch.env))
@@ -92,6 +95,7 @@ class Supervisor:
                 while not self._closing:
                     self._turn()
             finally:
+                self._copies.close()
                 for attempt in self._attempts.values():
                     attempt.log.close()
                     if attempt.is_decided:  # It need not run again.
@@ -111,6 +115,11 @@ class Supervisor:
         readable = self._wait()
         for order in self.mailbox.take_orders():
             self._obey(order)
+        for copied in self._copies.take_finished():
+            if isinstance(copied, Task):
+                self._waiting.append(copied)
+            else:
+                self.mailbox.emit(copied)
         self._hear_templates()
         for worker in self._workers.alive.values():
             worker.channel.flush()
@@ -142,7 +151,9 @@ class Supervisor:
                 running.retime(order.limit_s)
             return
         attempt = self._attempts.get(order.key)
-        if isinstance(order, Task):
+        if isinstance(order, Task) and order.descent:
+            self._copies.begin(order, order.descent)
+        elif isinstance(order, Task):
             self._waiting.append(order)
         elif isinstance(order, Reply):
             if attempt:
@@ -153,6 +164,8 @@ class Supervisor:
         elif task := next((task for task in self._waiting if task.key == order.key), None):
             self._waiting.remove(task)
             self.mailbox.emit(Ended(task.key, order.result))
+        else:
+            self._copies.stop(order)
 
     def _wait(self) -> set[int]:
         watched = select.poll()
