@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import faulthandler
 import os
-import re
 import signal
 import sys
 import time
@@ -19,8 +18,9 @@ import torch
 from freshsweep.audit.probe import Effort
 from freshsweep.config import Settings
 from freshsweep.measure.meter import Meter, release_caches
+from freshsweep.measure.mutations.optimizer_watch import OptimizerWatch
 from freshsweep.model.record import Memory
-from freshsweep.system import kept_code, nvml, procfs
+from freshsweep.system import kept_code, procfs
 from freshsweep.system.doubts import Doubts
 from freshsweep.system.exclusive import says_gpu_is_taken
 from freshsweep.system.trial_files import TrialFiles
@@ -30,7 +30,6 @@ from freshsweep.trials.command.script import Script
 from freshsweep.trials.forwarding import ForwardingStudy, ForwardingTrial
 from freshsweep.trials.link import LINK
 from freshsweep.trials.nesting import NestedSweep
-from freshsweep.trials.oom import exhausted_by
 from freshsweep.trials.pools import inheritance
 from freshsweep.trials.scores import Scores
 from freshsweep.trials.seeding import seed_generators
@@ -40,6 +39,7 @@ from freshsweep.wire.messages import Begun, Exclusive, Loaded, Released, Task, W
 from freshsweep.wire.plan import Command, Plan
 from freshsweep.workers.forked import cuda_warmup, exiting, warmup
 from freshsweep.workers.forked.aftermath import able_to_report
+from freshsweep.workers.forked.cuda_settings import cap_gpu_memory, configured_cuda, cuda_variables
 from freshsweep.workers.forked.import_cost import ImportCost
 from freshsweep.workers.forked.program import Program
 
@@ -49,10 +49,6 @@ if TYPE_CHECKING:
 DOUBTS = Doubts()
 """What has failed in this process, or in its template. Every result carries them."""
 
-_READ_AS_CUDA_STARTS = re.compile(
-    r"CUDA_|CUBLAS|CUDNN|NVIDIA_|PYTORCH_\w*(ALLOC|CUDA|HIP)|TORCH_CU|HIP_|HSA_|ROCR_"
-)
-_NO_CAP = "gpu_memory is enforced only by polling, because torch's allocator takes no limit"
 _NO_PROFILE = "Trials get no profile and no check of their precision, because the profiler failed"
 
 
@@ -167,7 +163,7 @@ class WorkerProcess:
             return outcomes.from_value(value, len(self._plan.directions))
 
         try:
-            result, meter = self._measure(call, task.seed)
+            result, meter = self._measure(call, task, trial)
             return dataclasses.replace(result, wandb_run=wandb_runs.left_open()), meter
         finally:
             LINK.close()
@@ -182,7 +178,7 @@ class WorkerProcess:
             self._pid = os.getpid()
             self._channel.close()
             warmup.renew_thread_pool()
-            result, meter = self._measure(call, task.seed)
+            result, meter = self._measure(call, task, trial)
             channel.send(result)
             exiting.exit_as_python_does()
             vars(sys.modules["__main__"]).clear()  # A script's globals are its local variables.
@@ -197,14 +193,19 @@ class WorkerProcess:
         )
         return result.measuring(duration_s=time.monotonic() - started)
 
-    def _measure(self, call: Callable[[], Result], seed: int) -> tuple[Result, Meter]:
+    def _measure(
+        self, call: Callable[[], Result], task: Task, trial: ForwardingTrial
+    ) -> tuple[Result, Meter]:
         settings = self._settings
         profiler = load_profiler(settings)
-        variables = _cuda_variables()
-        seed_generators(seed)
+        parents = task.descent.numbers if task.descent else {}
+        watch = OptimizerWatch(parents, lambda: trial.params, DOUBTS)
+        watch.start()
+        variables = cuda_variables()
+        seed_generators(task.seed)
         meter, started = Meter(DOUBTS), time.monotonic()
         try:
-            _cap_gpu_memory(settings.gpu_memory)
+            cap_gpu_memory(settings.gpu_memory, DOUBTS)
             if profiler:
                 with DOUBTS.on_failure(_NO_PROFILE):
                     profiler.start()
@@ -219,13 +220,14 @@ class WorkerProcess:
         duration, memory = time.monotonic() - started, meter.peaks()
         cuda = meter.cuda_use()
         cudnn = bool(cuda.uuids) and procfs.has_mapped(b"libcudnn_engines")  # Loaded on first use.
-        cuda = dataclasses.replace(cuda, cudnn=cudnn, configured=_configured_cuda(variables))
-        result = result.measuring(duration_s=duration, memory=memory)
+        cuda = dataclasses.replace(cuda, cudnn=cudnn, configured=configured_cuda(variables))
+        result = result.measuring(duration_s=duration, memory=memory, findings=watch.stop())
         if profiler:
             with DOUBTS.on_failure(_NO_PROFILE):
                 profile, advice = profiler.stop(memory)
                 profiled = profile if settings.profile else None
-                result = result.measuring(profile=profiled, findings=advice)
+                findings = [*advice, *result.measured.findings]
+                result = result.measuring(profile=profiled, findings=findings)
         files = frozenset(kept_code.LOADED)
         return dataclasses.replace(result, cuda=cuda, doubts=tuple(DOUBTS), files=files), meter
 
@@ -274,26 +276,3 @@ def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:
     for prefix in ("", "LOCAL_", "ROLE_"):
         variables |= {f"{prefix}RANK": task.rank, f"{prefix}WORLD_SIZE": ranks}
     return {name: str(value) for name, value in variables.items()}
-
-
-def _cuda_variables() -> dict[str, str]:
-    names = filter(_READ_AS_CUDA_STARTS.match, os.environ)
-    return {name: os.environ[name] for name in names if name != "CUDA_MODULE_LOADING"}
-
-
-def _configured_cuda(before: dict[str, str]) -> bool:
-    changed = {name for name, _ in before.items() ^ _cuda_variables().items()}
-    # Lightning sets the order in every trial, and cards of one model have only one.
-    return bool(changed) and not (changed == {"CUDA_DEVICE_ORDER"} and nvml.cards_are_alike())
-
-
-def _cap_gpu_memory(limit: int | None) -> None:
-    if limit is not None and torch.cuda.is_available():
-        for index in range(torch.cuda.device_count()):
-            total = torch.cuda.get_device_properties(index).total_memory
-            try:
-                torch.cuda.set_per_process_memory_fraction(min(1.0, limit / total), index)
-            except Exception as error:
-                if exhausted_by(error) or says_gpu_is_taken(str(error)):  # It starts the context.
-                    raise
-                DOUBTS.add(_NO_CAP, error)
