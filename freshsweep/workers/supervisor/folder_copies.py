@@ -64,6 +64,6 @@ def _failed(key: Key, descent: Descent, error: Exception) -> Ended:
     if descent.has_files:
         what = f"The files of trial {descent.parent} cannot be copied for it"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        text = f"Trial {key[0]} cannot start. {what}: {error.strerror}. Free some, then resume."
+        text = f"Trial {key[0]} cannot start. {what}: {error.strerror}. Make room, and resume."
         return Ended(key, Result("error", failure=Failure("DiskFull", text)), is_blocked=True)
     return Ended(key, Result("error", failure=Failure("NoCheckpoint", f"{what}: {error}")))
