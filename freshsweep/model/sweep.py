@@ -47,6 +47,7 @@ class TrialOutline(NamedTuple):
     memory: Memory
     findings: Sequence[Finding]
     retry_of: int | None = None
+    generation: int | None = None
 
 
 Brief = TrialRecord | TrialOutline

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial
 from freshsweep.model.record import Finding, Frozen, Memory, Outcome, TrialRecord
 from freshsweep.model.sweep import Brief, Direction, TrialOutline, TrialSource
 from freshsweep.storage import backends, optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, record_of, records
+from freshsweep.storage.format import KEY, RETRY_OF, SEGMENT, record_of, records, segment_of
 from freshsweep.storage.outside import outcome_in
 
 LEADERS = 100
@@ -68,7 +68,7 @@ class SqlSource:
 
     def outlines(self) -> Sequence[Brief]:
         with backends.refusing(self._url):
-            return list(map(_outline_of, self._tables.bare_trials([KEY, RETRY_OF])))
+            return list(map(_outline_of, self._tables.bare_trials([KEY, RETRY_OF, SEGMENT])))
 
     def contenders(self, directions: Sequence[Direction]) -> Sequence[Brief]:
         with backends.refusing(self._url):
@@ -101,7 +101,9 @@ def _outline_of(trial: FrozenTrial) -> TrialOutline:
         gist = _PLAIN_GISTS.get(state, _NO_GIST)
     feasible = optuna_compat.is_feasible(trial)
     outcome = gist.outcome if stored is None else outcome_in(state, gist.outcome)
-    retry_of = trial.system_attrs.get(RETRY_OF)
+    segment = segment_of(trial)
     return TrialOutline(
-        trial.number, state, outcome, trial.values, feasible, gist.memory, gist.findings, retry_of
+        *(trial.number, state, outcome, trial.values, feasible, gist.memory, gist.findings),
+        retry_of=trial.system_attrs.get(RETRY_OF),
+        generation=segment.generation if segment else None,
     )

@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _FIRST_COLUMNS = {"number": int, "state": str, "outcome": str, "feasible": bool}
 _RUN_COLUMNS = {"seed": int, "attempts": int, "duration_s": float}
 _LATER_COLUMNS = {"predicted_bytes": int, "retry_of": int, "steps": int}
+_POPULATION_COLUMNS = {"parent": int, "generation": int, "member": int}
 _REPORT_COLUMNS = {"step": int, "value": float, "time_s": float}
 _REPORT_COLUMNS |= {"host_bytes": int, "gpu_bytes": int}
 
@@ -65,6 +66,7 @@ def flat_table(records: Sequence[TrialRecord], names: Names = None) -> FlatTable
         **{f"last_report.{name}": kind for name, kind in _REPORT_COLUMNS.items()},
         **dict.fromkeys((f"objectives.{name}" for name in names or ()), float),
         **dict.fromkeys(sorted({f"metrics.{n}" for r in records for n in r.metrics}), float),
+        **_POPULATION_COLUMNS,
     }
     rows = [_flatten(r) | dict(zip(values, r.values or (), strict=False)) for r in records]
     for row, record in zip(rows, records, strict=True):
@@ -137,9 +139,8 @@ def _text(text: str) -> str:
 
 
 def _flatten(record: TrialRecord) -> dict[str, object]:
-    row: dict[str, object] = {
-        n: getattr(record, n) for n in (*_FIRST_COLUMNS, *_RUN_COLUMNS, *_LATER_COLUMNS)
-    }
+    fields = (*_FIRST_COLUMNS, *_RUN_COLUMNS, *_LATER_COLUMNS, *_POPULATION_COLUMNS)
+    row: dict[str, object] = {name: getattr(record, name) for name in fields}
     row |= {f"params.{name}": value for name, value in record.params.items()}
     row |= {f"user_attrs.{name}": value for name, value in record.user_attrs.items()}
     row |= dict(record.memory)

@@ -35,6 +35,11 @@ GROWTH = Finding(
     bytes=96 * MIB,
     detail="GPU memory rises by 96 MiB a step. Keep loss.item() in the list, not the loss.",
 )
+MUTATION = Finding(
+    kind="mutation",
+    where="lr",
+    detail="lr was mutated, but the checkpoint put the old value back. Set it after loading.",
+)
 STATES = {"complete": "COMPLETE", None: "RUNNING"}
 STATES |= dict.fromkeys(["pruned", "oom", "skipped", "stopped"], "PRUNED")
 
@@ -168,6 +173,47 @@ def training_sweep(count, *, gpu=True, objectives=1):
             workers[slot], uses[slot] = max(workers) + 1, 0
     directions = ["maximize", "minimize", "minimize"][:objectives]
     return sweep(records, directions=directions, target=count)
+
+
+def population_sweep(size, generations, *, trouble=0.0, outside=0, names=("lr", "momentum")):
+    """A loss that falls fastest as the first parameter decays. The worst quarter is replaced.
+
+    `trouble` is the share of trials that fail, and of those that are skipped at first. Every other
+    failure gets a retry. The trials `outside` the population come first.
+    """
+    rng, records = random.Random(size * generations), []
+
+    def draw():
+        return {name: 10 ** rng.uniform(-3, -1) for name in names} | {"optimizer": "sgd"}
+
+    def add(outcome, params, parent=None, **place):
+        fit = 1 / (1 + math.log10(params[names[0]] * (10 + 3 * place.get("generation", 0))) ** 2)
+        loss = (parent.values[0] if parent else 2.3) * (1 - fit * rng.uniform(0.05, 0.2))
+        number, value = len(records), loss if outcome == "complete" else None
+        place |= {"params": params, "parent": parent and parent.number, "seed": number}
+        error = {"error": error_text(), "skipped": "Skipped: it would not fit."}.get(outcome)
+        records.append(trial(number, value, outcome, error=error, **place))
+        return records[-1]
+
+    for _ in range(outside):
+        add("complete", draw())
+    ranked, cutoff = [], math.ceil(size / 4)
+    for generation in range(generations):
+        kept, ended = {one.member: one for one in ranked[: size - cutoff]}, []
+        for member in range(size):
+            parent = kept.get(member) or (rng.choice(ranked[:cutoff]) if ranked else None)
+            params = dict(parent.params) if parent else draw()
+            if parent and member not in kept:
+                for name in rng.sample(names, rng.randint(1, len(names))):
+                    params[name] *= rng.choice([0.8, 1.2])
+                if rng.random() < trouble:
+                    add("skipped", params, parent, generation=generation, member=member)
+            outcome = "error" if rng.random() < trouble else "complete"
+            ended.append(add(outcome, params, parent, generation=generation, member=member))
+            if outcome == "error" and len(records) % 2:
+                add("complete", params, parent, generation=generation, retry_of=len(records) - 1)
+        ranked = sorted((one for one in ended if one.values), key=lambda one: one.values) or ranked
+    return sweep(records)
 
 
 def with_curves(whole, steps, folder=None):

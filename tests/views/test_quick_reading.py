@@ -17,7 +17,7 @@ from optuna.trial import TrialState
 from freshsweep import Refused
 from freshsweep.model.sweep import TrialOutline
 from freshsweep.storage import backends, optuna_compat, trial_sources
-from freshsweep.storage.format import KEY, Header, TrialEntry
+from freshsweep.storage.format import KEY, SEGMENT, Header, Segment, TrialEntry
 from freshsweep.storage.lookup import StoredSweep, find_sweep
 from freshsweep.views import digest
 from freshsweep.views.terminal.show import print_trial
@@ -51,6 +51,8 @@ def trials(count, objectives, values):
             state = list(TrialState)[record.number // 6 % len(TrialState)]
         if record.number % 5 != 4:
             attrs[KEY] = TrialEntry(sweep_seed=0, **dict(record)).stored()
+        if record.number % 3 == 1:
+            attrs[SEGMENT] = Segment(member=0, generation=record.number // 3)._asdict()
         has_values = state == TrialState.COMPLETE or (state == TrialState.PRUNED and attrs)
         yield optuna.create_trial(
             state=state,

@@ -87,9 +87,15 @@ def exact_parameters(record: TrialRecord) -> list[ExactParameter]:
 
 
 def to_copy(sweep: Sweep, record: TrialRecord) -> dict[str, str]:
-    """By label. The page's script puts the same together for the other trials."""
+    """By label. The page's script puts the same together for the other trials.
+
+    The parameters of a trial that continues another would not train it again.
+    """
     exact, texts = exact_parameters(record), {}
-    if exact:
+    if record.parent is not None:
+        if command := _command(sweep, "best"):
+            texts["schedule"] = f"{command} --format json"
+    elif exact:
         texts["JSON"] = "{" + ", ".join(f"{one.name}: {one.value}" for one in exact) + "}"
         texts["arguments"] = " ".join(one.argument for one in exact)
     if folder := folder_of(sweep, record):
@@ -106,10 +112,15 @@ def folder_of(sweep: Sweep, record: TrialRecord) -> Path | None:
 
 
 def replay_command(sweep: Sweep) -> str | None:
-    """Without the trial's number. No other process can read a study that is in memory."""
+    """Without the trial's number."""
+    return _command(sweep, "replay")
+
+
+def _command(sweep: Sweep, name: str) -> str | None:
+    """No other process can read a study that is in memory."""
     if sweep.dir is None or sweep.storage is None:
         return None
-    return f"freshsweep replay {shell_word(str(sweep.dir.absolute()))}"
+    return f"freshsweep {name} {shell_word(str(sweep.dir.absolute()))}"
 
 
 def can_replay(record: TrialRecord) -> bool:

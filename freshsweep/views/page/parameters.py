@@ -137,7 +137,7 @@ def _largest_in_words(sized: Sized, gauge: Gauge) -> str:
     return words if size >= FLAT_BYTES else ""
 
 
-def _axis(column: Column) -> Plotly:
+def parameter_axis(column: Column) -> Plotly:
     axis: Plotly = {"title": {"text": plots.label(column.name, 40)}, "zeroline": False}
     levels = np.unique(column.values[column.active])
     if column.categories is not None or len(levels) <= MOST_LEVELS:
@@ -180,7 +180,7 @@ def _peak_chart(id: str, column: Column, tried: Sequence[TrialRecord], gauge: Ga
         id,
         f"{gauge.label} by {column.name}",
         plots.by_outcome(points + ooms),
-        _axis(column),
+        parameter_axis(column),
         scale.axis(),
         layout={"shapes": [band] if ooms else []},
     )
@@ -197,4 +197,6 @@ def _oom_map(axes: Sequence[Column], tried: Sequence[TrialRecord]) -> Chart:
         if not np.isnan(x + y)
     ]
     title = "where trials ran out of memory"
-    return Chart("oom-map", title, plots.by_outcome(points), _axis(across), _axis(up))
+    return Chart(
+        "oom-map", title, plots.by_outcome(points), parameter_axis(across), parameter_axis(up)
+    )

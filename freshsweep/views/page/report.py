@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import sys
+from dataclasses import replace
 from datetime import datetime
 from importlib import resources
 from pathlib import Path
@@ -17,9 +18,11 @@ from freshsweep.views.page import (
     answer,
     destination,
     failure_causes,
+    family_tree,
     memory_use,
     parameters,
     plots,
+    schedule_charts,
     search_progress,
     step_charts,
     table,
@@ -44,10 +47,10 @@ def write_report(sweep: Sweep, output: Path, database: Path | None = None) -> No
 
 
 def render(sweep: Sweep) -> str:
+    tree = family_tree.FamilyTree(sweep)
     sections = [
-        search_progress.section(sweep),
-        memory_use.against_value(sweep),
-        step_charts.section(sweep),
+        *_on_values(sweep, tree),
+        step_charts.section(sweep, tree.winning_line),
         parameters.section(sweep),
         memory_use.per_trial(sweep),
         timeline.section(sweep),
@@ -79,6 +82,18 @@ def render(sweep: Sweep) -> str:
         data={"charts": charts, "table": table.of(sweep, failures)},
         details=DetailWriter(sweep).write(),
     )
+
+
+def _on_values(sweep: Sweep, tree: family_tree.FamilyTree) -> list[plots.Section]:
+    """In a population a value depends on the generation, so trials are not set side by side."""
+    if not tree:
+        return [search_progress.section(sweep), memory_use.against_value(sweep)]
+    sections = [family_tree.section(sweep, tree), schedule_charts.section(sweep, tree)]
+    outside = [record for record in sweep.records if record.generation is None]
+    if standings.best_trials(outside, sweep.directions):
+        search = search_progress.section(replace(sweep, records=outside))
+        sections.append(replace(search, title="The trials outside the population"))
+    return sections
 
 
 def _asset(name: str) -> str:

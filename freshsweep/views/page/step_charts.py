@@ -69,12 +69,15 @@ def sketch(samples: Samples, most: int) -> tuple[list[int], list[float | None]]:
     return [step for step, _ in samples], values
 
 
-def section(sweep: Sweep) -> Section:
+def section(sweep: Sweep, winning_line: Sequence[TrialRecord] = ()) -> Section:
+    """In a population, the winner's lineage stands out in place of the best trial."""
     title = "How trials learned"
     having = [record for record in sweep.records if record.reports or any(record.metrics.values())]
     if not having:
         return Section("curves", title, ["No trial has reported a step or logged a metric."])
     best = standings.best_trials(sweep.records, sweep.directions)[:MOST_OF_A_KIND]
+    if winning_line:
+        best = [*thinned(winning_line[:-1], MOST_TRIALS // 2), winning_line[-1]]
     growing = [r for r in having if any(finding.kind == "growth" for finding in r.findings)]
     shown = _chosen(sweep, having, [*best, *growing[:MOST_OF_A_KIND]])
     curves = [(record, curves_of(sweep, record)) for record in shown]
@@ -82,7 +85,7 @@ def section(sweep: Sweep) -> Section:
     metrics = [name for name, _ in counts.most_common() if name.kind == "metric"]
     names = [name for name in counts if name.kind == "report"] + metrics[:MOST_METRICS]
     names += sorted(name for name in counts if name.kind == "bytes")
-    marked = {record.number for record in best}
+    marked = {record.number for record in winning_line or best}
     charts = [
         _chart(sweep, f"curve-{i}", name, [(r, c[name]) for r, c in curves if name in c], marked)
         for i, name in enumerate(names)
@@ -90,6 +93,8 @@ def section(sweep: Sweep) -> Section:
     words = f"The curves of {counted(len(having), 'trial')}."
     if len(shown) < len(having):
         words = f"The curves of {len(shown)} of {len(having):,} trials: the best, and a sample."
+    if winning_line:
+        words += " In a population, each is one segment of a member's training."
     if len(metrics) > MOST_METRICS:
         words += f" Of {len(metrics):,} logged metrics, {MOST_METRICS} are drawn here."
     sentences = [f"{words} Open a trial for its own."]
@@ -138,6 +143,7 @@ def _chart(
         line = {"color": plots.COLOURS[group], "width": 1.2}
         if record.number in best:
             group = "best trial" if len(sweep.directions) == 1 else "Pareto front"
+            group = group if record.generation is None else "the winner's lineage"
             line = {"color": plots.GOLD, "width": 3}
         traces.append(
             {"type": "scatter", "name": group, "x": xs, "y": ys, "meta": record.number}

@@ -76,6 +76,9 @@ def of(sweep: Sweep, failures: Sequence[FailureGroup]) -> SortableTable:
         column = (_cell(own[index]) if index in own else None for own in values)
         aliases = [f"value {index}", f"values.{index}"] + ["value"] * (len(sweep.directions) == 1)
         add(digest.objective_name(sweep, index), "value", column, *aliases)
+    if any(record.generation is not None for record in records):
+        for name in ("generation", "member", "parent"):
+            add(name, "own", (getattr(record, name) for record in records), f"population.{name}")
     add_sizes("peak", gauges.needed(record.memory for record in records), "memory")
     params = [record.params for record in records]
     for name in dict.fromkeys(name for own in params for name in own):

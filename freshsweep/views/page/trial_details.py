@@ -118,6 +118,8 @@ class DetailWriter:
             "folder": answer.folder_of(self._sweep, record) is not None,
             "replay": answer.can_replay(record),
             "retryOf": [record.retry_of] * (record.retry_of is not None),
+            "place": record.generation is not None
+            and [record.generation, record.member, record.parent],
         }
         return {key: value for key, value in details.items() if value}
 

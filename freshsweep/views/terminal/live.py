@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TextIO, cast
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import Observer, Progress, Sweep
-from freshsweep.views import digest, gauges
+from freshsweep.views import digest, gauges, schedules
 from freshsweep.views.notebook import NotebookBar, in_notebook
 from freshsweep.views.tally import Tally
 from freshsweep.views.terminal.check import print_finding
@@ -128,7 +128,7 @@ class LiveDisplay(Observer):
         line = f"[{self._tally}] trial {record.number} {digest.outcome_label(record)}"
         if record.duration_s is not None:
             line += f" after {format_duration(record.duration_s)}"
-        facts = []
+        facts = [schedules.place_in_words(record)]
         if record.values and not digest.has_failed(record):
             remark = "" if record.feasible else " (infeasible)"
             facts.append(f"{self._names} {format_values(record.values)}{remark}")

@@ -1,13 +1,13 @@
 """One trial in full: `freshsweep show`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import SweepFacts
 from freshsweep.passwords import redact
 from freshsweep.system.trial_files import TrialFiles
-from freshsweep.views import digest, gauges
+from freshsweep.views import digest, gauges, schedules
 from freshsweep.views.terminal.check import print_finding
 from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.terminal.step_lines import print_metrics, print_reports
@@ -26,10 +26,15 @@ LOG_LINES = 30
 LOG_LINE_LENGTH = 2000
 
 
-def print_trial(sweep: SweepFacts, record: TrialRecord) -> None:
+def print_trial(
+    sweep: SweepFacts, record: TrialRecord, find: Callable[[int], TrialRecord | None] | None = None
+) -> None:
+    """`find` gives the record of a number, and is asked for the trial's parent."""
     out = Printer.stdout()
     _print_result(out, sweep, record)
     _print_mapping(out, "Parameters", record.params)
+    if find and record.parent is not None and (parent := find(record.parent)):
+        _print_changes(out, parent, record)
     _print_mapping(out, "User attributes", record.user_attrs)
     print_reports(out, record, sweep.metric_names)
     print_metrics(out, record)
@@ -66,9 +71,23 @@ def _print_result(out: Printer, sweep: SweepFacts, record: TrialRecord) -> None:
     rows.append(["time", format_duration(record.duration_s)])
     if record.retry_of is not None:
         rows.append(["retry of", f"trial {record.retry_of}"])
+    if record.generation is not None:
+        rows.append(["generation", str(record.generation)])
+        rows.append(["member", "none" if record.member is None else str(record.member)])
+        rows.append(["parent", "none" if record.parent is None else f"trial {record.parent}"])
     if record.code:
         rows.append(["code", one_line(record.code)])
     out.table(rows)
+
+
+def _print_changes(out: Printer, parent: TrialRecord, record: TrialRecord) -> None:
+    whose = "" if parent.member in (None, record.member) else f", of member {parent.member}"
+    out.heading(f"Changed from its parent (trial {parent.number}{whose})")
+    rows = [
+        [one_line(name), spelled(before), "->", spelled(after)]
+        for name, before, after in schedules.changes(parent, record)
+    ]
+    out.table(rows or [["nothing"]], fold=False)
 
 
 def _print_mapping(out: Printer, title: str, mapping: Mapping[str, object]) -> None:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from freshsweep.model import standings
+from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import AnySweep, Brief
 from freshsweep.views import digest, gauges
 from freshsweep.views.terminal.check import print_finding
@@ -63,7 +64,9 @@ def print_summary(sweep: AnySweep, remarks: Sequence[str] = ()) -> None:
 
 
 def _retry(sweep: AnySweep) -> list[list[str]]:
-    if not (failed := digest.to_retry(sweep.records)):
+    """A population has gone on without its failed trials, and a retry would not rejoin it."""
+    failed = digest.to_retry(sweep.records)
+    if not any(record.generation is None for record in failed):
         return []
     command = f"freshsweep retry {shlex.quote(one_line(str(sweep.dir)))}"
     return [["Retry", f"{command}  # {counted(len(failed), 'failed trial')}"]]
@@ -108,6 +111,7 @@ def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
         value = format_values(record.values)
         out.heading(f"Best: trial {record.number}, {objective_names(sweep)} {value} ({directions})")
         out.table([[one_line(name), format_value(value)] for name, value in record.params.items()])
+        _print_descent(out, sweep, record)
     else:
         out.heading(f"Pareto front: {counted(len(best), 'trial')} ({directions})")
         rows = [
@@ -117,6 +121,19 @@ def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
         out.table([["trial", objective_names(sweep), "parameters"], *rows], header_rows=1)
         _print_rest(out, len(best))
     return best
+
+
+def _print_descent(out: Printer, sweep: AnySweep, record: TrialRecord) -> None:
+    if record.generation is None:
+        return
+    words = f"It is of generation {record.generation}, and "
+    if record.parent is None:
+        out.prose(f"{words}continues no other trial.", indent=2)
+        return
+    out.prose(f"{words}these parameters are only the end of its schedule.", indent=2)
+    if sweep.storage is not None:
+        folder = shlex.quote(one_line(str(sweep.dir)))
+        out.line(f"Print it with: freshsweep best {folder}", indent=2)
 
 
 def _print_running(out: Printer, sweep: AnySweep, latest: Latest) -> None:

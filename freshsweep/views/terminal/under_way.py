@@ -61,7 +61,9 @@ def _cells(
     sweep: AnySweep, record: TrialRecord, host: int | None, gpu: int | None
 ) -> dict[str, str]:
     step, value = _latest(record)
-    cells = {"": f"trial {record.number}", "step": "" if step is None else f"{step:,}"}
+    cells = {"": f"trial {record.number}"}
+    for name, count in (("generation", record.generation), ("step", step)):
+        cells[name] = "" if count is None else f"{count:,}"
     cells |= {f"latest {objective_names(sweep)}": value, "time": "", "GPU": "", "host": ""}
     is_running = sweep.driver_alive and record.history and record.history[-1].end is None
     if is_running:

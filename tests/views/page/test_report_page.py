@@ -17,8 +17,10 @@ from tests.support.browser import Browser
 from tests.support.sample_sweeps import (
     GIB,
     HOSTILE,
+    MUTATION,
     gpu_memory,
     hostile_sweep,
+    population_sweep,
     sweep,
     training_sweep,
     trial,
@@ -370,3 +372,38 @@ def test_a_phone_in_the_dark(show):
 def test_a_file_that_cannot_be_written(tmp_path):
     with pytest.raises(Refused, match="cannot write the report"):
         write_report(sweep(), tmp_path)
+
+
+def test_a_population(show):
+    whole = population_sweep(4, 6, trouble=0.15, outside=2, names=(HOSTILE,))
+    records = whole.records
+    child = next(
+        one
+        for one in records
+        if one.values and one.parent is not None and one.params != records[one.parent].params
+    )
+    parent = records[child.parent]
+    records[child.number] = child.model_copy(update={"findings": [MUTATION]})
+    page = show(whole, height=2400)
+    assert page.texts("nav a")[1:5] == ["population", "schedule", "search", "curves"]
+    assert list(to_copy(page, "#best")) == ["schedule", "replay"]
+    assert page.texts("#findings .advice .tag") == ["advice: mutation"]
+    assert page.texts("#schedule th")[3:] == [clean(HOSTILE)]
+    assert matching(page, "generation=0") == [r.number for r in records if r.generation == 0]
+
+    page.scroll_to("#population")
+    page.evaluate(
+        "[...document.querySelectorAll('#family-tree .point')]"
+        f".find(node => node.__data__.data === {child.number}).id = 'child'"
+    )
+    page.hover("#child")
+    page.wait_for("#family-tree .hovertext")
+    before, after = (one.params[HOSTILE] for one in (parent, child))
+    [hover] = page.texts("#family-tree .hovertext")
+    assert f"from trial {parent.number}" in hover and f"{before:.6g} → {after:.6g}" in hover
+    page.press("#child")
+    page.wait_for("#trial[open]")
+    assert f"{before!r} → {after!r}" in page.texts("#trial .pairs td")
+    page.click(f"#trial a[href='#trial-{parent.number}']")
+    page.wait_for(f"#trial a[href='#trial-{child.number}']")
+    assert count(page, "img, a[href=x]") == 0

@@ -93,6 +93,7 @@ function prepareTrace(trace, layout, node) {
     trace.hovertext = hoverOf(trace.meta);
     trace.hovertemplate = "%{y} at step %{x}<br>%{hovertext}<extra></extra>";
   }
+  if (node.clientWidth < trace.meta?.leastWidth) trace.visible = "legendonly";
   if (trace.meta?.hideIfCrowded) {
     const near = (PIXELS_A_MARK * layout.xaxis.range[1]) / node.clientWidth;
     const touches = (x, index) => trace.y[index + 1] === trace.y[index] && trace.x[index + 1] - x < near;

@@ -70,12 +70,34 @@ function curveFigure([nameIndex, stepsIndex, values]) {
   return make("figure", {}, make("figcaption", {}, name + gaps), node);
 }
 
+const linkIfKnown = (number) => (rowsByNumber.has(Number(number)) ? trialLink(number) : String(number));
+
+// Its place in a population, and the parameters that it does not share with its parent.
+function descent(number, { place, params = [] }) {
+  if (!place) return false;
+  const [generation, member, parent] = place;
+  const before = new Map(details.trials[parent]?.params?.map(([name, value]) => [name, shared(value)]));
+  const changes = params
+    .filter(([name, value]) => parent in details.trials && before.get(name) !== shared(value))
+    .map(([name, value]) => [shared(name).slice(1, -1), `${before.get(name) ?? "-"} → ${shared(value)}`]);
+  const children = Object.keys(details.trials)
+    .filter((other) => details.trials[other].place?.[2] === number)
+    .flatMap((other, index) => [index ? ", " : "", trialLink(other)]);
+  const how = changes.length ? ", with these changes:" : ".";
+  const origin = parent === null ? [] : [" It continues from the files of trial ", linkIfKnown(parent), how];
+  return part(
+    "In the population",
+    make("p", {}, `Generation ${generation}${member === null ? "" : `, member ${member}`}.`, ...origin),
+    pairs(changes),
+    children.length > 0 && make("p", {}, `It goes on as trial${children[2] ? "s" : ""} `, ...children, "."),
+  );
+}
+
 function relatives(number, { retryOf = [] }) {
   const retries = Object.keys(details.trials).filter(
     (other) => details.trials[other].retryOf?.[0] === number,
   );
-  const line = (words, other) =>
-    make("p", {}, words, rowsByNumber.has(Number(other)) ? trialLink(other) : String(other), ".");
+  const line = (words, other) => make("p", {}, words, linkIfKnown(other), ".");
   return [
     ...retryOf.map((other) => line("It repeats trial ", other)),
     ...retries.map((other) => line("It was run again as trial ", other)),
@@ -104,6 +126,7 @@ function trialParts(number) {
     ruledOut && make("p", {}, "It violates a constraint."),
     make("p", { className: "quiet" }, trial.facts),
     ...relatives(number, trial),
+    descent(number, trial),
     part(trial.failed ? "Error" : "Reason", block("trial-error", trial.error)),
     trial.failed && log,
     part(
