@@ -6,6 +6,7 @@ from freshsweep.config import Config, load_config, make_settings
 from freshsweep.errors import ConfigError
 
 COMMAND = "command: [python, train.py]\n"
+PAIR = "population: {size: 2, generations: 5"
 OPTIMIZER = "opt: {choices: [sgd, adam]}"
 
 
@@ -37,6 +38,19 @@ def test_the_whole_message(refusal):
         ("timeout: soon", "timeout", "1h30m"),
         ("timeout: 1:30", "timeout", "01:30:00"),
         ("trial_timeout: 0", "trial_timeout", "remove it"),
+        *((f"keep: {bad}", "keep", "neither all nor a whole") for bad in (0, "none", "false", 1.5)),
+        ("population: 8", "population", "{size: ..., generations: ...}"),
+        ("population: {size: 8}", "population.generations", "is missing"),
+        ("population: {size: 1, generations: 5}", "population.size", "from 2 to 1000"),
+        ("population: {size: 2, generation: 5}", "population", 'did you mean "generations"'),
+        (PAIR + ", fraction: 25}", "population.fraction", "from 0 to 0.5"),
+        (PAIR + ", mutate: {lr: [1, 2]}}", "population.mutate", "as in [lr]"),
+        (PAIR + ", mutate: lr}\nspace: {lr: {value: 1}}", "population.mutate", "only one value"),
+        (COMMAND + PAIR + ", mutate: lr}", "population.mutate", 'unknown parameter "lr"'),
+        (PAIR + "}\ntrials: 100", "trials", "which is 10"),
+        (PAIR + "}\nenqueue: [{x: 1}, {x: 2}, {x: 3}]", "enqueue", "raise population.size"),
+        (PAIR + "}\nduplicates: skip", "duplicates", "remove it"),
+        (PAIR + "}\ndirection: [min, max]", "population", "by one value"),
         ("gpus: 0.25", "gpus", "per_gpu: 4"),
         ("gpus: 0\nper_gpu: 2", "per_gpu", "gpus is 0"),
         ("gpus: 2\nper_gpu: auto", "per_gpu", "gpus is 2"),
