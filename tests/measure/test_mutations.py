@@ -269,6 +269,18 @@ def test_a_decayed_rate_is_not_blamed_on_a_parameter_that_happens_to_fit(old, ne
     assert (seen[0][0, "lr", None], findings) == (0.05, [])
 
 
+def test_a_rate_that_is_set_to_where_the_schedule_stood_is_mended():
+    training = Training(sgd, SCHEDULERS["step"])
+    assert training.child({"lr": 0.12}, NEW, mend=set_rates)[1] == []
+
+
+@pytest.mark.parametrize("make_optimizer", [sgd, layered])
+def test_a_start_that_an_ancestor_left_is_not_blamed_on_a_later_mutation(make_optimizer):
+    training = Training(make_optimizer, SCHEDULERS["step"])
+    checkpoint, _ = training.run(OLD)
+    assert training.child(NEW | {"p": 0.05}, NEW | {"p": 0.06}, checkpoint)[1] == []
+
+
 @pytest.mark.parametrize("scheduler", ["none", "lambda", "plateau"])
 def test_a_checkpoint_may_hold_a_grandparents_value(scheduler):
     training = Training(sgd, SCHEDULERS[scheduler])

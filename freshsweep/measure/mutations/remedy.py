@@ -114,7 +114,7 @@ def _source(
     is_plain = all(one.built is None or same(one.built, parameter.new) for one in alike)
     is_a_slice = indices[-1] - indices[0] + 1 == len(indices)
     # A plateau scheduler sets no `initial_lr`, without which the decay so far would be lost.
-    needs_start = one.may_have_decayed and verdict.schedule == "plateau"
+    needs_start = one.may_have_decayed and verdict.schedule == "baseless"
     if one.built is None or (is_plain and is_a_slice and not needs_start):
         groups = _GROUPS
         if len(indices) < verdict.groups:

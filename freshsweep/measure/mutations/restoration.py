@@ -118,19 +118,19 @@ class Restoration:
         return self._steps <= _STEPS_PER_LOOK or self._steps % _STEPS_PER_LOOK == 0
 
     def stepped(self, groups: Sequence[Group], schedulers: list[SeenScheduler]) -> None:
+        self._note(groups, schedulers)
         for one in self._followed:
             if self._steps == 1:
                 one.began_untouched = one.is_untouched(groups)
             if not isinstance(one.read(groups), torch.Tensor):
                 self._judge(one, groups, schedulers)
-        self._note(groups, schedulers)
 
     def saved(self, groups: Sequence[Group], schedulers: list[SeenScheduler]) -> None:
         if self._steps or _weights_version(groups) != self._weights:
+            self._note(groups, schedulers)
             for one in self._followed:
                 if not self._steps or isinstance(one.read(groups), torch.Tensor):
                     self._judge(one, groups, schedulers)
-            self._note(groups, schedulers)
 
     def verdict(self) -> Verdict:
         own = self._of_schedulers
@@ -142,11 +142,13 @@ class Restoration:
 
     def _note(self, groups: Sequence[Group], schedulers: list[SeenScheduler]) -> None:
         self.has_trained = True
+        for seen in schedulers:
+            seen.look()
         self._of_schedulers = [one for seen in schedulers for one in seen.overwrites()]
         bases = sum(not seen.is_plateau for seen in schedulers)
         schedule: Schedule = "several" if bases > 1 else "one" if bases else "none"
         if schedule == "none" and (schedulers or "initial_lr" in groups[0]):
-            schedule = "plateau"
+            schedule = "baseless"
         if schedule != self._verdict.schedule:
             self._verdict = replace(self._verdict, schedule=schedule)
 
@@ -174,6 +176,8 @@ def _schedule_keeps(
     if not makers:
         one.was_set_by_hand = True
         return False
+    if same(rate, one.overwrite.built):  # The old course may pass through the new value.
+        one.was_set_by_hand |= not one.began_untouched
     maker = makers[-1]
     has_old_base = same(maker.base_rate(group), one.overwrite.loaded)
     if maker.starts_from_base:

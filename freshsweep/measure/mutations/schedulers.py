@@ -52,6 +52,7 @@ class SeenScheduler:
         arguments = inspect.signature(kind.__init__).parameters.keys() - _NOT_SETTINGS
         self._kept = [name for name in vars(scheduler) if {name, name[:-1]} & arguments]
         self._built = self._settings()
+        self._course: list[object] | None = None
 
     @property
     def _state(self) -> dict[str, Any]:
@@ -72,12 +73,16 @@ class SeenScheduler:
     def base_rate(self, group: int) -> float | None:
         return _of_group(self._state.get("base_lrs"), group)
 
+    def look(self) -> None:
+        """Before the questions about one step, which are asked for each group."""
+        self._course = None
+
     def is_on_course(self, group: int, rate: float) -> bool:
         """Whether a chain of rates that began at `base_lrs` would be at `rate` now."""
-        formula = getattr(type(self.alive()), "_get_closed_form_lr", None)
-        if formula is None or not _is_torchs(formula):
-            return False
-        expected = _of_group(formula(self.alive()), group)
+        if self._course is None:
+            formula = getattr(type(self.alive()), "_get_closed_form_lr", None)
+            self._course = formula(self.alive()) if formula and _is_torchs(formula) else []
+        expected = _of_group(self._course, group)
         return expected is not None and math.isclose(expected, rate, rel_tol=1e-4)
 
     def is_at_floor(self, rate: float) -> bool:

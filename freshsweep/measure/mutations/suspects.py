@@ -56,25 +56,24 @@ class Suspects:
         def is_no_accident(one: Mutated, number: float) -> bool:
             return _is_named_for(one, overwrite) or not _is_round(number)
 
+        def gives_both(one: Mutated) -> bool:
+            return any(same(f(one.new), built) and same(f(one.old), loaded) for f in _FORMS)
+
+        known = loaded if built is None else built
+        is_taken = any(same(value, known) for value in self._others)
+        is_open = is_taken or overwrite.may_have_decayed
         if overwrite.is_schedulers:
             return first(lambda one: same(one.new, built) and same(one.old, loaded))
-        exact = first(
-            lambda one: (
-                any(same(f(one.new), built) and same(f(one.old), loaded) for f in _FORMS)
-                and (not overwrite.may_have_decayed or is_no_accident(one, one.new))
-            )
-        )
-        if exact:
+        exact = first(lambda one: gives_both(one) and (not is_open or is_no_accident(one, known)))
+        if exact or is_taken:
             return exact
-        if any(same(value, loaded if built is None else built) for value in self._others):
-            return None
         if built is None:
             return first(lambda one: same(one.old, loaded) and is_no_accident(one, loaded))
         return first(lambda one: same(one.new, built) and is_no_accident(one, built)) or first(
             lambda one: (
                 one.old != 0 != loaded
                 and same(one.new * loaded, built * one.old)
-                and (not overwrite.may_have_decayed or is_no_accident(one, built / loaded))
+                and is_no_accident(one, built / loaded)
             )
         )
 

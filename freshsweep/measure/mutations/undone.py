@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Framework = Literal["lightning", "transformers", "accelerate"]
-Schedule = Literal["none", "plateau", "one", "several"]
+Schedule = Literal["none", "baseless", "one", "several"]
+"""How many schedulers have `base_lrs`. A plateau scheduler has none, nor has one not torch's."""
 
 
 @dataclass(frozen=True)
