@@ -123,7 +123,7 @@ def show(sweep: SweepPlace, number: Number) -> None:
 
     stored = _find(sweep)
     facts = stored.facts()
-    print_trial(facts, pick(stored.trials, facts.directions, number))
+    print_trial(facts, pick(stored.trials, facts.directions, number), stored.trials.record)
 
 
 @app.command("list")

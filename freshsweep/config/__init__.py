@@ -5,7 +5,7 @@ from freshsweep.config.building import make_pruner, make_sampler
 from freshsweep.config.grid import grid_points
 from freshsweep.config.keys import Config
 from freshsweep.config.placeholders import render_command
-from freshsweep.config.population import Population
+from freshsweep.config.population_keys import Population
 from freshsweep.config.reading.loading import (
     load_config,
     locate_config,

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from freshsweep.config import scalars
 from freshsweep.config.locations import check_folder, located
 from freshsweep.config.mistakes import Mistake, refusing, shown
-from freshsweep.config.population import Population
+from freshsweep.config.population_keys import Population
 from freshsweep.config.scalars import one_of, optional, under, whole
 from freshsweep.config.space_checks import read_conditions
 from freshsweep.config.strict_model import Model

@@ -6,7 +6,7 @@ from typing import Any
 from freshsweep.config import limits
 from freshsweep.config.algorithms import Algorithm
 from freshsweep.config.mistakes import Mistake, shown
-from freshsweep.config.population import Population
+from freshsweep.config.population_keys import Population
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
 from freshsweep.config.space import (
