@@ -5,8 +5,11 @@ import subprocess
 
 import pytest
 
+from freshsweep.config import load_config
 from freshsweep.storage.lookup import find_sweep
+from tests.conftest import ROOT
 from tests.support.cluster import Cluster
+from tests.support.local_runs import run_locally
 from tests.support.populations import UNIT, assert_descent, assert_whole, line_in, with_files
 
 SCRIPT = """
@@ -83,6 +86,19 @@ def test_replay_says_where_a_lineage_breaks(shared_cli, records):
     assert replayed.returncode == 1
     assert f"first differs at trial {broken}: {records[broken].values[0]!r} then" in replayed.stdout
     assert f"Trial {best.number} cannot run, since trial {broken}" in replayed.stdout
+
+
+@pytest.mark.parametrize(
+    "keys", [{"gpus": 0}, pytest.param({"gpus": 1, "per_gpu": 2}, marks=pytest.mark.gpu)]
+)
+def test_the_example_learns_from_generation_to_generation(tmp_path, keys):
+    population, enqueue = {"size": 2, "generations": 3}, [{"lr": 0.003}, {"lr": 0.0001}]
+    keys |= {"dir": tmp_path, "seed": 0, "population": population, "enqueue": enqueue}
+    records = run_locally(load_config(str(ROOT / "configs/digits_population.yaml"), **keys))
+    best = [max(r.values[0] for r in records if r.generation == g) for g in range(3)]
+    assert best == sorted(best) and best[2] > best[0] + 0.15
+    assert {bool(one.memory.gpu_peak_allocated_bytes) for one in records} == {bool(keys["gpus"])}
+    assert [one.findings for one in records] == [[]] * 6
 
 
 ON_A_SMALL_DISK = """
