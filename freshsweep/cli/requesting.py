@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from freshsweep.config import Config, parse_value
 from freshsweep.config.choices import choice, quoted
 from freshsweep.config.mistakes import refusing, shown, unknown
-from freshsweep.config.reading.live_keys import read_changes
+from freshsweep.config.reading.live_keys import check_not_bred, read_changes
 from freshsweep.config.scalars import under
 from freshsweep.config.space_checks import check_point
 from freshsweep.errors import FreshsweepError, Refused
@@ -85,6 +85,7 @@ def stop_sweep(stored: StoredSweep, *, drain: bool) -> None:
 def change(stored: StoredSweep, arguments: Sequence[str]) -> None:
     config = (stored.header and stored.header.config) or {}
     values = read_changes(arguments, config.get("gpus", "auto"))
+    check_not_bred(values, config.get("population"))
     _ask_or_leave(stored, SweepRequest(action="set", values=values), "starts with these values")
 
 

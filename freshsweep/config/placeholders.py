@@ -14,6 +14,7 @@ _LISTS = ("args", "values", "overrides")
 _BUILT_IN = (*_LISTS, "trial_dir", "seed", "trial")
 _PLACEHOLDER = re.compile(r"\{([+~]{0,2}[^\W\d][\w./@-]*)\}")
 _FORMATTED = re.compile(r"(?<!\{)\{([\w./-]+):\d*\.?\d*[defg]\}")
+_GROWING = re.compile(r"(?<!\{)\{([0-9]{1,15}) ?\* ?segments\}")
 _OPTION = re.compile(r"--?[^\W\d][\w.-]*")
 
 
@@ -30,6 +31,7 @@ def render_command(
     seed: int,
     trial: int = 0,
     declared: Collection[str] = (),
+    generation: int = 0,
 ) -> list[str]:
     """One trial's argument list. A name that `params` lacks is an inactive parameter.
 
@@ -41,7 +43,7 @@ def render_command(
     rendered: list[str] = []
     follows_option = False
     for argument in command:
-        parts = _split(argument)
+        parts = _split(_GROWING.sub(lambda n: str(int(n[1]) * (generation + 1)), argument))
         match parts:
             case [_Slot("args")] if "args" not in params:
                 rendered += [

@@ -209,4 +209,4 @@ class TrialRecord(Frozen):
     generation: int | None = None
     """From 0. None outside a population."""
     member: int | None = None
-    """Its place in the population, from 0. A retry has none."""
+    """Its place in the population, from 0. None for a retry that runs beside it."""

@@ -77,6 +77,8 @@ class Driver:
     def _is_given_work(self) -> bool:
         """A last look at the requests, of which one may wait for its answer."""
         self._desk.serve(self)
+        if self._proposals.breeding is not None:  # Trials from outside it may have used its count.
+            self._desk.recount(self)
         return self._has_work()
 
     def active(self) -> set[int]:

@@ -124,7 +124,9 @@ def run_function(
         open_study(study, folder, observer, settings.seed) as run,
     ):
         run.check_whose(config, name_is_chosen=True)
-        check_population(run, settings.population)
+        check_population(run, keys := settings.population)
+        if keys and keys.trials < goal.trials < math.inf:
+            run.note(f"A population ends after size times generations trials, here {keys.trials}.")
         carry_out(Work(offer, settings, Path.cwd(), goal, config=config), run, pool)
 
 

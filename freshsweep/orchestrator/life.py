@@ -113,8 +113,8 @@ class TrialLife:
         for index, part in enumerate(parts):
             width = int(min(widths[index], self._plan.limit)) if self._goal.trials > 0 else 0
             alone, rank = trial.alone is not None, index * self._ranks_a_part
-            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank, 0, trial.descent)
-            self._pool.send(part.supervisor.id, task)
+            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank)
+            self._pool.send(part.supervisor.id, replace(task, descent=trial.descent))
 
     def assigned(self, trial: ActiveTrial, part: Part, worker: Worker) -> None:
         self._run.log.write(f"Trial {trial.number} has worker {worker.id}, pid {worker.pid}")

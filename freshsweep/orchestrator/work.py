@@ -28,6 +28,7 @@ from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.pool.concurrency import at_once
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.population.breeding import Breeding
+from freshsweep.orchestrator.population.symptoms import Symptoms
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.skipping.gate import Gate
@@ -85,9 +86,10 @@ def _minding_files(work: Work, run: Run) -> Iterator[Breeding | None]:
     """The two keys that say whose a trial's folder is."""
     settings, followers = work.settings, work.goal.followers
     followers.append(partial(say_if_full, run))
-    breeding = Breeding(run, settings.population) if settings.population else None
-    if breeding is not None:
-        followers.append(breeding.finished)
+    breeding = None
+    if settings.population:
+        breeding = Breeding(run, settings.population)
+        followers.append(Symptoms(run, settings.population).finished)
     with ExitStack() as stack:
         if settings.keep:
             needed = set if breeding is None else breeding.needed
@@ -107,7 +109,7 @@ def _run(work: Work, run: Run, pool: Pool, breeding: Breeding | None) -> None:
         room = goal.trials if breeding is None else breeding.vacancies()
         other_sweeps.warm_start(run, work.settings.warm_start, work.space, room)
     if breeding is not None:
-        breeding.found()
+        breeding.begin()
         desk.recount()
     plan = with_settings(_plan(work, run), changes.settings, run.study)
     foresight = _begin(work, run, plan, quota, is_cluster=pool.is_cluster)
@@ -124,6 +126,10 @@ def _run(work: Work, run: Run, pool: Pool, breeding: Breeding | None) -> None:
             pool.start(plan)
             try:
                 Driver(run, plan, goal, proposals, pool, code, foresight, desk).loop()
+            except Halted as halt:
+                if breeding is not None and halt is goal.ending:
+                    breeding.retry_failures()
+                raise
             finally:
                 foresight.conclude()
     if goal.is_for_retries:

@@ -70,15 +70,17 @@ class Header(Frozen):
 
 
 class Segment(NamedTuple):
-    """One stretch of a member's training. It is stored as a mapping."""
+    """One stretch of a member's training."""
 
     member: int | None
     generation: int
     parent: int | None = None
-    mutates: bool = False
-    """Whether its parameters are a mutation of its parent's, and not the same."""
-    has_files: bool = False
-    """Whether its parent had any when it was chosen."""
+    mutation: float = 0.0
+    """The chance of each parameter of `mutate` to differ from the parent's."""
+
+    def stored(self, number: int) -> dict[str, Any]:
+        """With its trial's number, since `add_trial` copies it to where it means nothing."""
+        return self._asdict() | {"trial": number}
 
 
 class Foreseen(Frozen):
@@ -103,6 +105,8 @@ class TrialEntry(Measurements, Foreseen):
     reports_by_then: int = 0
     outcome: Outcome | None = None
     error: str | None = None
+    left_files: bool = False
+    """Whether it has completed, in a population, with more in its folder than its log."""
 
     def stored(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
@@ -150,7 +154,13 @@ def own_entry(trial: FrozenTrial) -> TrialEntry | None:
 
 def segment_of(trial: FrozenTrial) -> Segment | None:
     stored = trial.system_attrs.get(SEGMENT)
-    return None if stored is None else Segment(**stored)
+    if stored is None or stored["trial"] != trial.number:
+        return None
+    return Segment(*(stored[name] for name in Segment._fields))
+
+
+def has_left_files(trial: FrozenTrial) -> bool:
+    return (entry := trial_entry(trial)) is not None and entry.left_files
 
 
 def skipper_of(trial: FrozenTrial) -> Skipper | None:

@@ -60,7 +60,7 @@ def copying(source: Path, target: Path, left_out: Container[str]) -> Iterator[No
             if (name := within / entry.name).as_posix() in left_out:
                 continue
             if entry.is_symlink():
-                (target / name).symlink_to(_leads_to(root, name))
+                (target / name).symlink_to(_leads_to(source, name))
             elif entry.is_dir():
                 (target / name).mkdir()
                 yield from steps(name)
@@ -72,14 +72,14 @@ def copying(source: Path, target: Path, left_out: Container[str]) -> Iterator[No
     return steps(Path())
 
 
-def _leads_to(root: Path, link: Path) -> str:
+def _leads_to(source: Path, link: Path) -> str:
     """A link into the original must lead into the copy, or writing through it would be shared."""
-    text = os.readlink(root / link)
-    if Path(os.path.normpath(link.parent / text)).parts[:1] not in (("..",), ("/",)):
-        return text
-    if (end := Path(os.path.realpath(root / link))).is_relative_to(root):
-        return os.path.relpath(end, (root / link).parent)
-    return text if os.path.isabs(text) else str(end)
+    text, root = os.readlink(source / link), source.resolve()
+    written = Path(os.path.normpath(root / link.parent / text))
+    for folder, end in ((root, written), (source, written), (root, os.path.realpath(written))):
+        if Path(end).is_relative_to(folder):
+            return os.path.relpath(end, folder / link.parent)
+    return str(written)
 
 
 def _clone(source: Path, target: Path) -> None:

@@ -55,6 +55,7 @@ class Descent:
     """Whether it is a fault if the parent has none."""
     numbers: dict[str, float] = field(default_factory=dict)
     """The parent's parameters, as far as they are numbers."""
+    generation: int = 0
 
 
 @dataclass(frozen=True)

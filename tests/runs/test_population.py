@@ -19,6 +19,7 @@ from pathlib import Path
 x, folder, number = float(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
 line = json.loads((folder / "line.json").read_text()) if (folder / "line.json").exists() else []
 total = float((folder / "total").read_text()) if line else 0.0
+assert int(sys.argv[4]) == 3 * (len(line) + 1)
 for step in range(3):
     print(f"loss={(total := total - x * random.random())}")
 (folder / "total").write_text(repr(total))
@@ -38,7 +39,7 @@ def records(shared_cli):
     cli = shared_cli
     cli.write("train.py", SCRIPT)
     config = {
-        "command": ["python", "train.py", "{x}", "{trial_dir}", "{trial}"],
+        "command": ["python", "train.py", "{x}", "{trial_dir}", "{trial}", "{3*segments}"],
         "metric": r"loss=(\S+)",
         "space": {"x": UNIT},
         "pruner": {"name": "threshold", "lower": 0},
@@ -131,5 +132,5 @@ def test_a_full_disk_costs_no_trial_and_the_key_that_it_names_is_the_cure(cli):
     done = cli.python(cli.write("sweep.py", ON_A_SMALL_DISK), prefix=private)
     assert done.returncode == 0, done.stderr
     halt, outcomes = done.stdout.splitlines()
-    assert halt.startswith("Trial 6 cannot start") and halt.endswith("keep their files.")
+    assert halt.startswith("Trial 6 cannot start") and halt.endswith("keep=3.")
     assert outcomes == str([("complete", 1 + number // 2) for number in range(8)])

@@ -37,10 +37,11 @@ class WithFolders(Steered):
 
 
 def trained(trial, value=None, seconds=1.0):
-    """Adds the trial's number to the list in its checkpoint. Its value is `x` unless given."""
-    file = trial.dir / "line.json"
-    file.write_text(json.dumps([*line_in(trial.dir), trial.number]))
-    return Job(trial.params["x"] if value is None else value, seconds=seconds)
+    """Adds the trial's number to the list in its checkpoint. Its value is `x` unless given, and
+    improves a little with each segment."""
+    line = [*line_in(trial.dir), trial.number]
+    (trial.dir / "line.json").write_text(json.dumps(line))
+    return Job((trial.params["x"] if value is None else value) - len(line) / 1000, seconds=seconds)
 
 
 def line_in(folder):

@@ -43,6 +43,7 @@ def test_a_child_starts_from_a_copy_through_which_it_cannot_reach_its_parent(tmp
     links = {"near": "model.pt", "whole": parent.folder / "model.pt", "round": "../1/model.pt"}
     for name, target in (links | {"data": "../../data", "shards/up": parent.folder}).items():
         (parent.folder / name).symlink_to(target)
+    (parent.folder / "rows").symlink_to(parent.folder / "data/train.csv")
     os.link(parent.folder / "model.pt", parent.folder / "hard")
     os.mkfifo(parent.folder / "pipe")
     os.utime(parent.folder / "model.pt", (5, 5))
@@ -52,6 +53,7 @@ def test_a_child_starts_from_a_copy_through_which_it_cannot_reach_its_parent(tmp
     assert (child.folder / "model.pt").stat().st_mtime == 5
     assert (child.folder / "shards/log.txt").exists()
     assert (child.folder / "data").readlink() == tmp_path.resolve() / "data"
+    assert str((child.folder / "rows").readlink()) == "data/train.csv"
     for name in [*links, "hard", "shards/up/model.pt"]:
         (child.folder / name).write_text(name)
         assert (parent.folder / "model.pt").read_text() == "weights"

@@ -35,3 +35,11 @@ def checked_changes(values: Mapping[str, Any], gpus: object) -> dict[str, Any]:
     """As a config would hold them, for a sweep with that value of `gpus`."""
     config = refusing(lambda: Config.model_validate({"objective": "a:b", "gpus": gpus, **values}))
     return {key: getattr(config, key) for key in values}
+
+
+def check_not_bred(values: Mapping[str, Any], population: object) -> None:
+    if population and "trials" in values:
+        raise Refused(
+            "A population runs size times generations trials. Stop the sweep, and resume it with"
+            " another population.generations."
+        )

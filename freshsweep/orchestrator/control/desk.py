@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from freshsweep.config import Settings
-from freshsweep.config.reading.live_keys import checked_changes
+from freshsweep.config.reading.live_keys import check_not_bred, checked_changes
 from freshsweep.errors import Interrupted, Refused
 from freshsweep.orchestrator.control import enqueuing
 from freshsweep.orchestrator.control.changes import Changes, in_words
@@ -124,11 +124,7 @@ class Desk:
 
     def _set(self, request: SweepRequest, driver: Steerable | None) -> str:
         values = checked_changes(request.values, self._changes.settings.gpus)
-        if "trials" in values and self._changes.settings.population:
-            raise Refused(
-                "A population runs size times generations trials. Stop the sweep, and resume it"
-                " with another population.generations."
-            )
+        check_not_bred(values, self._changes.settings.population)
         self._changes.apply(values)
         self.recount(driver)
         answer = f"Set {in_words(values)}."

@@ -1,16 +1,17 @@
 """What a request does to the study itself. Doing it a second time changes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
 from optuna.samplers import BruteForceSampler
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.errors import Refused
 from freshsweep.orchestrator.run import Run
+from freshsweep.orchestrator.study import segments
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, SEGMENT, TrialEntry, segment_of
+from freshsweep.storage.format import KEY, RETRY_OF, Segment, TrialEntry, segment_of
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.notices.requests import MADE_FOR
 from freshsweep.system.trial_files import TrialFiles
@@ -35,20 +36,26 @@ def retry(run: Run, key: str, numbers: list[int]) -> list[int]:
                 f"Trial {short[0]} may have ended before it had all its parameters, and"
                 " BruteForceSampler cannot take a trial that goes further. Name other trials."
             )
-    points = {n: optuna_compat.same_point(trials[n]) | _same_start(run, n) for n in numbers}
+    if orphans := [number for number in numbers if lacks_its_parent(run, number)]:
+        raise Refused(f"Trial {orphans[0]} continued one whose files are gone. Name other trials.")
+    points = {number: optuna_compat.same_point(trials[number]) for number in numbers}
     return _enqueue(run.mirror, {f"{key}/{n}": {**one, RETRY_OF: n} for n, one in points.items()})
 
 
-def _same_start(run: Run, number: int) -> dict[str, Any]:
-    """The retry of a population's trial continues the same parent, but is no member."""
-    if (segment := segment_of(run.mirror.trials[number])) is None:
-        return {}
-    parent = segment.parent if segment.has_files else None
-    if parent is not None and not TrialFiles(run.folder, parent).has_files():
-        raise Refused(
-            f"Trial {number} continued trial {parent}, whose files are gone. Name other trials."
-        )
-    return {SEGMENT: segment._replace(member=None)._asdict()}
+def lacks_its_parent(run: Run, number: int) -> bool:
+    descent = segments.descent_of(run.mirror.trials, number)
+    parent = descent.parent if descent and descent.has_files else None
+    return parent is not None and not TrialFiles(run.folder, parent).has_files()
+
+
+def _place_of_retry(trials: Sequence[FrozenTrial], number: int | None) -> Segment | None:
+    """It continues the same parent. If the trial failed and its member has not gone on since, it
+    also takes its place in the population."""
+    if number is None or (segment := segment_of(trials[number])) is None:
+        return None
+    later = {one.member for one in map(segment_of, trials[number + 1 :]) if one}
+    is_free = trials[number].state == TrialState.FAIL and segment.member not in later
+    return segment if is_free else segment._replace(member=None)
 
 
 def _enqueue(mirror: Mirror, wanted: Mapping[str, Mapping[str, Any]]) -> list[int]:
@@ -56,7 +63,8 @@ def _enqueue(mirror: Mirror, wanted: Mapping[str, Mapping[str, Any]]) -> list[in
     for mark in (mark for mark in wanted if mark not in made):
         attrs = {**wanted[mark], MADE_FOR: mark}
         waiting = optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs)
-        made[mark] = mirror.get_trial(mirror.create_new_trial(mirror.held.study_id, waiting)).number
+        place = _place_of_retry(mirror.trials, attrs.get(RETRY_OF))
+        made[mark] = segments.create_trial(mirror, waiting, place)
     return [made[mark] for mark in wanted]
 
 

@@ -10,7 +10,7 @@ from freshsweep.model.record import TrialRecord
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.run import Run
 
-_ADVICE = "With keep=N, only the best N trials keep their files."
+_ADVICE = "The key keep limits how many trials keep their files, as in keep=3."
 _NEARLY_NOTHING = 1 << 20
 _SAYS_FULL = re.compile(
     r"No space left|quota exceeded|disk (is|may be) full|disk I/O error"

@@ -28,8 +28,9 @@ class Heredity:
     parent: Mapping[str, Any]
     """Its parameters."""
     keys: Population | None
-    """None for a child that is not mutated."""
     seed: int
+    chance: float = 1.0
+    """That of each parameter that may be mutated."""
 
     def __call__(self, known: Mapping[str, Any], name: str, span: BaseDistribution) -> Any:
         seed = derive_seed(self.seed, name, 0)
@@ -41,6 +42,8 @@ class Heredity:
         else:
             return drawn(span, seed)
         if self.keys is None or not is_mutable(self.keys, name, span):
+            return value
+        if dice.random() >= self.chance:
             return value
         if dice.random() < self.keys.resample:
             return drawn(span, seed)

@@ -2,15 +2,15 @@
 
 import bisect
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.model.standings import signed
 from freshsweep.model.sweep import Direction
-from freshsweep.storage.format import Segment, segment_of, skipper_of
+from freshsweep.storage.format import RETRY_OF, Segment, has_left_files, segment_of, skipper_of
 from freshsweep.storage.optuna_compat import is_feasible
 
 
@@ -28,39 +28,38 @@ class Pedigree:
 
     def __init__(self, trials: Sequence[FrozenTrial], size: int, direction: Direction) -> None:
         """`trials` is the study's own list, which grows."""
-        self._trials, self._direction = trials, direction
+        self._trials, self._size, self._direction = trials, size, direction
+        self.read_anew()
+
+    def read_anew(self) -> None:
         self.segments: dict[int, Segment] = {}
-        """By trial, for those that have a member."""
+        """By trial."""
         self.unfinished: set[int] = set()
         self.standings: dict[int, Standing] = {}
+        self.saved: set[int] = set()
+        """The trials that have left files, whatever has become of those."""
         self.rankings: defaultdict[int, list[Standing]] = defaultdict(list)
-        """By generation: the finished trials, best first."""
-        self.reached = [0] * size
+        """By generation: the members' finished trials, best first."""
+        self.reached = [0] * self._size
         """By member: how many generations it has finished."""
         self.latest: dict[int, int] = {}
         """By member: its trial in the last of these."""
-        self.skipped: set[tuple[int, int]] = set()
-        """Each member and generation for which a trial was proposed in vain."""
-        for trial in trials:
-            self.add(trial)
-        self.refresh()
-
-    def add(self, trial: FrozenTrial) -> None:
-        if (segment := segment_of(trial)) and segment.member is not None:
-            self.segments[trial.number] = segment
-            self.unfinished.add(trial.number)
+        self.skips: Counter[tuple[int, int]] = Counter()
+        """By member and generation: the trials that were proposed in vain."""
+        self._seen = 0
+        self.unfinished -= self._take_new()
+        self._take_finished()
 
     def refresh(self) -> bool:
-        """Whether a trial has finished since the last call."""
-        ended = sorted(n for n in self.unfinished if self._trials[n].state.is_finished())
-        for number in ended:
-            self.unfinished.remove(number)
-            self._take(self._trials[number], self.segments[number])
-        return bool(ended)
+        """Whether a trial has been made or has finished since the last call."""
+        has_grown = self._seen < len(self._trials)
+        if self._take_new():
+            self.read_anew()
+        return self._take_finished() or has_grown
 
     def idle_members(self) -> list[int]:
         busy = {self.segments[number].member for number in self.unfinished}
-        return [member for member in range(len(self.reached)) if member not in busy]
+        return [member for member in range(self._size) if member not in busy]
 
     def is_open(self, generation: int) -> bool:
         """Whether a member has yet to finish it."""
@@ -68,34 +67,49 @@ class Pedigree:
 
     def has_quorum(self, generation: int) -> bool:
         """Whether so many have finished it that their ranking is worth acting on."""
-        is_majority = 2 * len(self.rankings[generation]) > len(self.reached)
-        return is_majority or not self.is_open(generation)
+        return 2 * len(self.rankings[generation]) > self._size or not self.is_open(generation)
 
-    def ancestry(self, number: int | None) -> Iterator[int]:
-        """The trial itself, its parent, and so on."""
-        while number is not None and number in self.segments:
-            yield number
-            number = self.segments[number].parent
+    def complete(self, generation: int) -> list[Standing]:
+        return [one for one in self.rankings[generation] if not one.has_failed]
 
     def with_ancestors(self, numbers: Iterable[int | None]) -> set[int]:
         found: set[int] = set()
         for number in numbers:
-            for ancestor in self.ancestry(number):
-                if ancestor in found:
-                    break
-                found.add(ancestor)
+            while number is not None and number not in found:
+                found.add(number)
+                number = self.segments[number].parent if number in self.segments else None
         return found
 
-    def _take(self, trial: FrozenTrial, segment: Segment) -> None:
-        member, generation = segment.member, segment.generation
-        assert member is not None
+    def _take_new(self) -> set[int]:
+        """Gives the trials whose place a retry has taken."""
+        superseded = set()
+        for trial in self._trials[self._seen :]:
+            if segment := segment_of(trial):
+                self.segments[trial.number] = segment
+                self.unfinished.add(trial.number)
+                if segment.member is not None and RETRY_OF in trial.system_attrs:
+                    superseded.add(trial.system_attrs[RETRY_OF])
+        self._seen = len(self._trials)
+        return superseded
+
+    def _take_finished(self) -> bool:
+        ended = sorted(n for n in self.unfinished if self._trials[n].state.is_finished())
+        for number in ended:
+            self.unfinished.remove(number)
+            if (member := self.segments[number].member) is not None:
+                self._rank(self._trials[number], member, self.segments[number].generation)
+        return bool(ended)
+
+    def _rank(self, trial: FrozenTrial, member: int, generation: int) -> None:
         if skipper_of(trial):
-            self.skipped.add((member, generation))
+            self.skips[member, generation] += 1
             return
         standing = Standing(True, True, math.inf, trial.number)
         if trial.state == TrialState.COMPLETE:
             [loss] = signed(trial.values, [self._direction])
             standing = Standing(False, not is_feasible(trial), loss, trial.number)
+        if has_left_files(trial):
+            self.saved.add(trial.number)
         self.standings[trial.number] = standing
         bisect.insort(self.rankings[generation], standing)
         if generation + 1 >= self.reached[member]:

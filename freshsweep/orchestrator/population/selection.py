@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from freshsweep.config import Population
 from freshsweep.model.seeds import derive_seed
@@ -16,13 +16,15 @@ class Selection:
         self, keys: Population, pedigree: Pedigree, seed: int, has_files: Callable[[int], bool]
     ) -> None:
         self._keys, self._pedigree, self._seed = keys, pedigree, seed
-        self._look_for_files = has_files
-        self._empty: set[int] = set()
+        self._has_files = has_files
+        self._lost: set[int] = set()
+        """The trials that were found to have lost their files."""
 
     def left(self) -> int:
         """The segments that have no trial yet."""
         pedigree, last = self._pedigree, self._keys.generations
-        begun = sum(pedigree.segments[number].generation < last for number in pedigree.unfinished)
+        under_way = (pedigree.segments[number] for number in pedigree.unfinished)
+        begun = sum(one.member is not None and one.generation < last for one in under_way)
         return max(sum(max(last - reached, 0) for reached in pedigree.reached) - begun, 0)
 
     def in_line(self) -> list[int]:
@@ -30,8 +32,8 @@ class Selection:
         generation the best, so that most is known when the worst have their turn."""
         pedigree = self._pedigree
 
-        def turn(member: int) -> tuple[int, Standing | None]:
-            return pedigree.reached[member], self._standing_of(member)
+        def turn(member: int) -> tuple[int, Standing]:
+            return pedigree.reached[member], pedigree.standings[pedigree.latest[member]]
 
         idle = [m for m in pedigree.idle_members() if pedigree.reached[m] < self._keys.generations]
         founders = [member for member in idle if member not in pedigree.latest]
@@ -41,75 +43,73 @@ class Selection:
         return next(filter(None, map(self._next_of, self.in_line())), None)
 
     def needed(self) -> set[int]:
-        """The trials that a segment may yet descend from, also once `generations` is raised."""
+        """The trials that a segment may yet continue, also once `generations` is raised, and the
+        ancestors of those that this run may."""
         pedigree, last = self._pedigree, self._keys.generations
-        starts = [pedigree.segments[number].parent for number in pedigree.unfinished]
-        ends = set()
+        soon = [pedigree.segments[number].parent for number in pedigree.unfinished]
+        later: list[int | None] = []
         for member, number in pedigree.latest.items():
-            failed = pedigree.standings[number].has_failed
-            if pedigree.reached[member] < last:
-                starts.append(pedigree.segments[number].parent if failed else number)
-            elif not failed:
-                ends.add(number)
-        for generation in range(max(min(pedigree.reached) - 1, 0), max(pedigree.reached)):
-            donors = [one.number for one in self._donors(generation, self._keys.size)]
-            if generation + 1 < last:
-                starts += donors
-        return ends | pedigree.with_ancestors(starts)
-
-    def _standing_of(self, member: int) -> Standing:
-        return self._pedigree.standings[self._pedigree.latest[member]]
+            has_failed = pedigree.standings[number].has_failed  # Then it may be retried.
+            start = pedigree.segments[number].parent if has_failed else number
+            (soon if pedigree.reached[member] < last else later).append(start)
+        closed = reversed(range(min(pedigree.reached)))
+        first = next(filter(pedigree.complete, closed), 0)
+        for generation in range(first, max(pedigree.reached)):
+            top = itertools.islice(self._candidates(generation), self._top_of(self._keys.size))
+            is_soon = min(pedigree.reached) < last and generation + 1 < last
+            (soon if is_soon else later).extend(one.number for one in top)
+        return pedigree.with_ancestors(soon) | {one for one in later if one is not None}
 
     def _next_of(self, member: int) -> Segment | None:
         """None while it must wait for the results of others."""
         pedigree, generation = self._pedigree, self._pedigree.reached[member]
         if generation == 0:
             return Segment(member, 0)
-        own, before = self._standing_of(member), generation - 1
-        itself = Segment(member, generation, own.number, has_files=self._has_files(own.number))
-        donors = self._donors(before)
-        can_go_on = not own.has_failed and (member, generation) not in pedigree.skipped
-        if can_go_on and not itself.has_files:
-            can_go_on = not self._has_files(donors[0].number)
-        if can_go_on and not self._is_trailing(own.number):
+        own, before = pedigree.standings[pedigree.latest[member]], generation - 1
+        skips = pedigree.skips[member, generation]
+        is_fit = not skips and own in self._candidates(before) and self._is_intact(own)
+        itself = Segment(member, generation, own.number) if is_fit else None
+        if itself and self._may_go_on(own.number):
             return itself
         if not pedigree.has_quorum(before):
             return None
-        if can_go_on:
-            donors = [donor for donor in donors if donor < own]
-            return self._bred(member, generation, donors) if donors else itself
-        if not donors and pedigree.is_open(before):
-            return None
-        earlier = map(self._donors, reversed(range(before)))
-        if donors := donors or next(filter(None, earlier), []):
-            return self._bred(member, generation, donors)
-        return Segment(member, generation)
+        donors = [donor for donor in self._donors(before) if not itself or donor < own]
+        if not donors and (itself or pedigree.is_open(before)):
+            return itself
+        donors = donors or next(filter(None, map(self._donors, reversed(range(before)))), [])
+        if not donors:
+            return Segment(member, generation)
+        dice = random.Random(derive_seed(self._seed, f"donor {member}/{skips}", generation))
+        # Where every mutation is forbidden, ever fewer parameters are tried.
+        return Segment(member, generation, dice.choice(donors).number, 1 / max(skips, 1))
 
-    def _is_trailing(self, number: int) -> bool:
-        """One that is ahead of most is judged by its ancestor, among that one's generation."""
+    def _may_go_on(self, number: int) -> bool:
+        """One that is a generation ahead of most is judged by its parent. Further ahead it would
+        spend its generations unjudged, so it waits, unless that would be for a single member."""
         pedigree = self._pedigree
-        for ancestor in pedigree.ancestry(number):
-            if pedigree.has_quorum(generation := pedigree.segments[ancestor].generation):
+        for judged in (number, pedigree.segments[number].parent):
+            if judged not in pedigree.standings:
+                return True
+            if pedigree.has_quorum(generation := pedigree.segments[judged].generation):
                 ranking = pedigree.rankings[generation]
-                place = bisect.bisect_left(ranking, pedigree.standings[ancestor])
-                return place >= len(ranking) - self._keys.cutoff(len(ranking))
-        return False
+                place = bisect.bisect_left(ranking, pedigree.standings[judged])
+                return place < len(ranking) - self._keys.cutoff(len(ranking))
+        return self._keys.size == 2 or not self._keys.fraction
 
-    def _donors(self, generation: int, among: int = 0) -> list[Standing]:
-        """The top of that generation. One without a checkpoint counts only if none has any."""
-        ranking = self._pedigree.rankings[generation]
-        count = max(self._keys.cutoff(among or len(ranking)), 1)
-        complete = [one for one in ranking if not one.has_failed]
-        with_files = (one for one in complete if self._has_files(one.number))
-        return list(itertools.islice(with_files, count)) or complete[:count]
+    def _candidates(self, generation: int) -> Iterator[Standing]:
+        """Best first. One that saved nothing counts only if none has."""
+        complete = self._pedigree.complete(generation)
+        saved = [one for one in complete if one.number in self._pedigree.saved]
+        return (one for one in saved or complete if one.number not in self._lost)
 
-    def _bred(self, member: int, generation: int, donors: list[Standing]) -> Segment:
-        draw = random.Random(derive_seed(self._seed, f"donor of {member}", generation))
-        donor = draw.choice(donors).number
-        return Segment(member, generation, donor, mutates=True, has_files=self._has_files(donor))
+    def _donors(self, generation: int) -> list[Standing]:
+        count = self._top_of(len(self._pedigree.rankings[generation]))
+        return list(itertools.islice(filter(self._is_intact, self._candidates(generation)), count))
 
-    def _has_files(self, number: int) -> bool:
-        """A finished trial may lose its files, but gains none."""
-        if number not in self._empty and not self._look_for_files(number):
-            self._empty.add(number)
-        return number not in self._empty
+    def _top_of(self, ranked: int) -> int:
+        return max(self._keys.cutoff(ranked), 1)
+
+    def _is_intact(self, trial: Standing) -> bool:
+        if trial.number in self._pedigree.saved and not self._has_files(trial.number):
+            self._lost.add(trial.number)
+        return trial.number not in self._lost

@@ -14,7 +14,7 @@ from freshsweep.orchestrator.study.one_objective import OneObjective, judged_ste
 from freshsweep.orchestrator.study.series_log import SeriesLog
 from freshsweep.passwords import redact_within
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import SEGMENT
+from freshsweep.storage.format import segment_of
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.stored_series import REPORTS, WHOLE
 from freshsweep.trials.link import answer, dumps
@@ -141,7 +141,7 @@ class Responder:
                 self.series.report(step, value, report.reading, report.values)
 
     def _should_prune(self) -> bool:
-        if SEGMENT in self._mirror.trials[self._trial.number].system_attrs:
+        if segment_of(self._mirror.trials[self._trial.number]):
             return False  # It would end before it has saved. A population replaces its worst.
         # Until it passes an earlier attempt's last step, the pruner would judge that one.
         if self._inherited_step is not None and self._step <= self._inherited_step:

@@ -17,8 +17,9 @@ from freshsweep.config.keys import DEFAULT_TRIALS
 from freshsweep.errors import ConfigError, Refused
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study.other_sweeps import mark_taken, unless_taken
+from freshsweep.orchestrator.study.segments import create_trial
 from freshsweep.storage import backends, far_steps, lookup, optuna_compat
-from freshsweep.storage.format import COPY_OF, RETRY_OF, SEGMENT, segment_of
+from freshsweep.storage.format import COPY_OF, RETRY_OF, Segment, segment_of
 from freshsweep.system.trial_files import TrialFiles
 
 
@@ -43,9 +44,8 @@ def extend(
         if original.number not in numbers and (trial := _in_space(original, distributions)):
             if (repeated := trial.system_attrs.pop(RETRY_OF, None)) in numbers:
                 trial.system_attrs[RETRY_OF] = numbers[repeated]
-            _keep_its_place(trial, numbers, population.size if population else 0)
-            made = mirror.create_new_trial(mirror.held.study_id, trial)
-            numbers[original.number] = mirror.get_trial(made).number
+            segment = _new_place(original, numbers, population.size if population else 0)
+            numbers[original.number] = create_trial(mirror, trial, segment)
     for old, new in numbers.items():
         _link(TrialFiles(other.folder, old).folder, TrialFiles(run.folder, new).folder)
     lost = len(finished) - len(numbers)
@@ -70,12 +70,13 @@ def _in_space(original: FrozenTrial, space: Mapping[str, BaseDistribution]) -> F
     return trial
 
 
-def _keep_its_place(trial: FrozenTrial, numbers: Mapping[int, int], size: int) -> None:
+def _new_place(original: FrozenTrial, numbers: Mapping[int, int], size: int) -> Segment | None:
     """A member of a population goes on in the new sweep, if that has room for it."""
-    if segment := segment_of(trial):
-        member = segment.member if segment.member in range(size) else None
-        parent = None if segment.parent is None else numbers.get(segment.parent)
-        trial.system_attrs[SEGMENT] = segment._replace(member=member, parent=parent)._asdict()
+    if (segment := segment_of(original)) is None:
+        return None
+    member = segment.member if segment.member in range(size) else None
+    parent = None if segment.parent is None else numbers.get(segment.parent)
+    return segment._replace(member=member, parent=parent)
 
 
 def _link(original: Path, link: Path) -> None:

@@ -20,6 +20,7 @@ from freshsweep.storage.format import KEY, OOM_CONSTRAINT, SKIP_CONSTRAINT, Fore
 from freshsweep.storage.optuna_compat import not_stopped_by_sampler, trial_id, violate
 from freshsweep.storage.outside import state_of
 from freshsweep.storage.stored_series import EMPTY_PAGE, page_keys
+from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.plan import Plan
 
@@ -106,7 +107,9 @@ class Ledger:
     def finish(self, trial: ActiveTrial, result: Result, foreseen: Foreseen) -> bool:
         """The record and the result reach the database together, unless another's came first."""
         state, told = TrialState[state_of(result.outcome)], None
-        trial.entry = trial.entry.model_copy(update=dict(foreseen))
+        files = TrialFiles(self._run.folder, trial.number)
+        left_files = bool(trial.descent) and result.outcome == "complete" and files.has_files()
+        trial.entry = trial.entry.model_copy(update=dict(foreseen) | {"left_files": left_files})
         try:
             with suppress(UpdateFinishedTrialError):
                 self._tell(trial, result, state)

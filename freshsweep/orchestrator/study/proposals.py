@@ -13,12 +13,14 @@ from freshsweep.config import Parameter, Settings, suggest_space
 from freshsweep.errors import FreshsweepError, Halted
 from freshsweep.model.seeds import derive_seed
 from freshsweep.orchestrator.foresight import Foresight
-from freshsweep.orchestrator.population.breeding import Breeding, descent_of, heredity_of
+from freshsweep.orchestrator.population.breeding import Breeding
+from freshsweep.orchestrator.population.mutation import Heredity
 from freshsweep.orchestrator.state import ActiveTrial, Screening
+from freshsweep.orchestrator.study import segments
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.study.steering import Draw, SteeredTrial
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.format import KEY, RETRY_OF, SEGMENT, TrialEntry, own_entry
+from freshsweep.storage.format import KEY, RETRY_OF, TrialEntry, own_entry, segment_of
 from freshsweep.storage.mirror import Mirror, running_trial
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.plan import Plan
@@ -84,15 +86,17 @@ class Proposals:
             TrialFiles(self._plan.dir, number).set_aside()
         attrs = mirror.trials[number].system_attrs
         is_given = self._is_exhaustive or "fixed_params" in attrs
-        descent = descent_of(mirror.trials, number)
-        goes_on = descent and descent.parent is not None and not attrs[SEGMENT]["mutates"]
-        screening = Screening(number, is_given, RETRY_OF in attrs or bool(goes_on))
-        return ActiveTrial(number, trial, entry, screening, descent)
+        goes_on = isinstance(trial.draw, Heredity) and not trial.draw.chance
+        screening = Screening(number, is_given, RETRY_OF in attrs or goes_on)
+        return ActiveTrial(
+            number, trial, entry, screening, segments.descent_of(mirror.trials, number)
+        )
 
     def _draw_for(self, number: int) -> Draw | None:
         trials, plan = self._mirror.trials, self._plan
-        if heredity := heredity_of(trials, number, plan.settings.population, plan.seed):
-            return heredity
+        if (segment := segment_of(trials[number])) and segment.parent is not None:
+            params, seed = trials[segment.parent].params, derive_seed(plan.seed, "mutation", number)
+            return Heredity(params, plan.settings.population, seed, segment.mutation)
         if self._is_exhaustive or not self._gate.overrules_sampler:
             return None
         closed, seed = self._gate.closed, derive_seed(self._plan.seed, "draw", number)
@@ -117,14 +121,10 @@ class Proposals:
         mirror = self._mirror
         attrs: dict[str, Any] = {KEY: self._new_entry(len(mirror.trials)).stored()}
         segment = None if self.breeding is None else self.breeding.next()
-        if segment:
-            attrs[SEGMENT] = segment._asdict()
         if self._grid and not (segment and segment.parent is not None):
             attrs["fixed_params"] = self._grid.next_point()
-        trial_id = mirror.create_new_trial(self._plan.study_id, running_trial(**attrs))
-        if self.breeding is not None:
-            self.breeding.created(mirror.get_trial(trial_id).number)
-        return trial_id
+        number = segments.create_trial(mirror, running_trial(**attrs), segment)
+        return optuna_compat.trial_id(mirror.trials[number])
 
     def _new_entry(self, number: int) -> TrialEntry:
         return new_entry(self._plan.seed, self._plan.settings, number)

@@ -57,6 +57,7 @@ class CommandRun:
             seed=task.seed,
             trial=task.key[0],
             declared=command.parameters,
+            generation=task.descent.generation if task.descent else 0,
         )
         self._scores = Scores(trial)
         self._reader = MetricReader(command.patterns if task.rank == 0 else (), self._warn)

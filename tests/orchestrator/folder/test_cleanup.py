@@ -152,11 +152,11 @@ def test_a_trial_that_fails_for_a_full_disk_names_the_key_once(tmp_path):
         raise RuntimeError("PytorchStreamWriter failed writing file data/0: file write failed")
 
     [warning] = swept(tmp_path, [0.1, 0.2], objective).said
-    assert "full disk" in warning and "keep=N" in warning
+    assert "full disk" in warning and "keep=3" in warning
 
 
 def test_only_a_refusal_that_speaks_of_a_full_disk_names_the_key():
-    with pytest.raises(Refused, match=r"left on device\. With keep=N"), advising_keep():
+    with pytest.raises(Refused, match=r"left on device\. The key keep"), advising_keep():
         raise Refused("The sweep's folder cannot be written: No space left on device")
     with pytest.raises(Halted, match=r"^Permission denied$"), advising_keep():
         raise Halted("Permission denied")

@@ -8,12 +8,13 @@ import optuna
 import pytest
 
 import freshsweep
-from freshsweep.errors import ConfigError, Interrupted
+from freshsweep.errors import ConfigError, Halted, Interrupted, Refused
 from tests.support.populations import (
     UNIT,
     WithFolders,
     assert_descent,
     assert_whole,
+    line_in,
     trained,
     with_files,
 )
@@ -146,7 +147,9 @@ def test_any_order_of_results_and_failures_gives_a_whole_population(tmp_path, se
     sweep = bred(tmp_path, objective, size, 5, slots, keep=1)
     assert_whole(sweep.records, size, 5)
     assert_descent(sweep.records, tmp_path)
-    assert not faults and not [text for text in sweep.said if "Warning" in text]
+    assert not faults and not [
+        text for text in sweep.said if "Warning" in text and "anew" not in text
+    ]
     for child in (one for one in sweep.records if one.parent is not None):
         parent, before = (
             sweep.records[child.parent],
@@ -165,6 +168,82 @@ def test_a_member_that_fails_or_is_stopped_goes_on_from_the_top(tmp_path):
     records = bred(tmp_path, objective, generations=2, script=script, enqueue=enqueue).records
     assert [one.outcome for one in records] == ["error", "stopped"] + ["complete"] * 6
     assert {one.member: one.parent for one in records[4:]} == {0: 2, 1: 2, 2: 2, 3: 3}
+
+
+@pytest.mark.parametrize("slower", [3, 10])
+def test_selection_goes_on_when_the_better_half_is_much_slower(tmp_path, slower):
+    def objective(trial):
+        return trained(trial, seconds=slower if trial.params["x"] < 0.5 else 1)
+
+    enqueue = starting_at(0.1, 0.2, 0.7, 0.9)
+    records = bred(tmp_path, objective, generations=6, slots=4, enqueue=enqueue).records
+    assert sum(one.member != records[one.parent].member for one in records[4:]) >= 3
+
+
+def test_a_fault_that_halts_the_sweep_costs_no_member_once_it_is_mended(tmp_path):
+    def broken(trial):
+        return 1 / 0 if trial.task.descent.generation else trained(trial)
+
+    keys = {"generations": 3, "halt_after": 3, "keep": 1, "population": {"fraction": 0}}
+    with pytest.raises(Halted):
+        bred(tmp_path, broken, **keys)
+    sweep = bred(tmp_path, **keys)
+    assert [one.retry_of for one in sweep.records[7:10]] == sorted(
+        range(4, 7), key=lambda number: sweep.records[number].member
+    )
+    assert_whole([one for one in sweep.records if one.outcome != "error"], 4, 3)
+    assert_descent(sweep.records, tmp_path)
+    assert all(one.member == sweep.records[one.parent].member for one in sweep.records[4:])
+    assert sweep.sweep.target == len(sweep.records) == 15
+
+
+def test_a_population_whose_last_generation_failed_can_be_extended_under_keep(tmp_path):
+    def objective(trial):
+        return 1 / 0 if trial.task.descent.generation == 2 else trained(trial, trial.number)
+
+    bred(tmp_path, objective, generations=3, keep=1)
+    records = bred(tmp_path, objective, generations=4, keep=1).records
+    assert [len(line_in(tmp_path / f"trials/{one.number}")) for one in records[12:]] == [3] * 4
+
+
+def test_it_does_not_go_on_without_its_checkpoints_nor_from_one_that_is_gone(tmp_path):
+    bred(tmp_path, generations=3, keep=1)
+    (tmp_path / "trials").rename(tmp_path / "moved")
+    with pytest.raises(Refused, match=r"checkpoints are not in .*trials\. Set dir"):
+        bred(tmp_path, generations=4)
+    (tmp_path / "moved").rename(tmp_path / "trials")
+    sweep = bred(tmp_path, lambda t: 1 / 0 if t.number == 12 else trained(t), 5, 2)
+    assert sweep.records[13].parent is None and "started anew in generation 1" in sweep.said[0]
+
+
+def test_a_trial_that_is_enqueued_meanwhile_takes_no_members_turn(tmp_path):
+    def objective(trial):
+        if trial.number == 1:
+            sweep.held.study.enqueue_trial({"x": 0.5})
+        return trained(trial)
+
+    sweep = WithFolders(objective, tmp_path)
+    records = sweep.sweep_with(space={"x": UNIT}, population={"size": 2, "generations": 2})
+    assert [one.generation for one in records] == [0, 0, None, 1, 1] and sweep.sweep.target == 5
+
+
+def test_trials_that_are_copied_to_another_study_are_of_no_population_there(tmp_path):
+    trials = bred(tmp_path, size=2, generations=2).held.study.trials
+    (other := optuna.create_study()).add_trials(trials[2:])
+    assert [(one.parent, one.generation) for one in freshsweep.records(other)] == [(None, None)] * 2
+
+
+def test_segments_that_do_not_train_on_are_noticed(tmp_path):
+    def objective(trial):
+        return trained(trial) and trial.params["x"]
+
+    assert ["{3*segments}" in text for text in bred(tmp_path, objective).said] == [True]
+
+
+def test_a_parameter_whose_every_mutation_is_forbidden_halts_nothing(tmp_path):
+    keys = {"space": {"x": UNIT, "o": {"choices": ["a", "b"]}}, "forbid": [{"o": "b"}]}
+    population = {"mutate": ["x", "o"], "resample": 0}
+    assert_whole(bred(tmp_path, size=2, population=population, **keys).records, 2, 4)
 
 
 def test_a_trial_without_a_checkpoint_is_no_donor_and_is_named(tmp_path):
@@ -269,13 +348,13 @@ def test_requests_retry_from_the_same_parent_add_outside_and_leave_trials_alone(
     def objective(trial):
         return 1 / 0 if trial.number == 3 else trained(trial)
 
-    asked = [{"action": "retry", "numbers": [3]}, {"action": "add", "values": {"x": 0.5}}]
+    asked = [{"action": "retry", "numbers": [3, 2]}, {"action": "add", "values": {"x": 0.5}}]
     script = {4: [*asked, {"action": "set", "values": {"trials": 20}}]}
     records = bred(tmp_path, objective, 2, 3, script=script).records
-    again, added = records[5:7]
+    again, beside, added = records[5:8]
     assert (again.parent, again.params) == (records[3].parent, records[3].params)
-    assert (again.generation, again.member, added.generation) == (1, None, None)
-    assert_whole([one for one in records if one.member is not None], 2, 3)
+    assert (again.member, beside.member, added.generation) == (records[3].member, None, None)
+    assert_whole([one for one in records if one.member is not None and one.values], 2, 3)
     assert_descent(records, tmp_path)
     assert "outside the population" in answers(tmp_path)[1]
     assert "population.generations" in answers(tmp_path)[2]
