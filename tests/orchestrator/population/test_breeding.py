@@ -177,7 +177,7 @@ def test_selection_goes_on_when_the_better_half_is_much_slower(tmp_path, slower)
 
     enqueue = starting_at(0.1, 0.2, 0.7, 0.9)
     records = bred(tmp_path, objective, generations=6, slots=4, enqueue=enqueue).records
-    assert sum(one.member != records[one.parent].member for one in records[4:]) >= 3
+    assert {one.member for one in records[4:] if one.member != records[one.parent].member} >= {2, 3}
 
 
 def test_a_fault_that_halts_the_sweep_costs_no_member_once_it_is_mended(tmp_path):
