@@ -17,6 +17,25 @@ from tests.support.waiting import until
 
 ROOT = Path(__file__).parent.parent
 MARK = "FRESHSWEEP_TEST_MARK"
+WITHOUT_RAY = """
+from freshsweep.cli import main
+from freshsweep.orchestrator.pool.local import LocalPool
+from freshsweep.orchestrator.pool.ray import client
+
+class OneSlot(LocalPool):
+    def __init__(self, settings, folder):
+        super().__init__(settings)
+
+    def prepare(self):
+        pass
+
+client.RayPool = OneSlot
+main()
+"""
+
+# Idle threads of OpenMP and OpenBLAS would spin, on cores that other tests are waiting for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_collection_modifyitems(items):
@@ -37,6 +56,12 @@ class Cli:
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"}
         self.env[MARK] = uuid.uuid4().hex
+        self._program = ("-m", "freshsweep")
+
+    def without_ray(self):
+        """From now on `run` has its supervisor in the driver: one slot, at half the cost."""
+        self._program = ("-c", WITHOUT_RAY)
+        return self
 
     def write(self, name, text):
         path = self.folder / name
@@ -50,7 +75,7 @@ class Cli:
         return subprocess.Popen(command, cwd=self.folder, env=self.env | (env or {}), **options)
 
     def start(self, *args, **options):
-        return self.start_python("-m", "freshsweep", *args, **options)
+        return self.start_python(*self._program, *args, **options)
 
     def finish(self, process, timeout=500):
         out, err = process.communicate(timeout=timeout)

@@ -19,6 +19,9 @@ def sweep(cli: Any, folder: Path, name: str, points: list[Record], *more: str) -
     """Runs exactly these points, in order, with pruning from the second on."""
     settings = [f"dir={folder}", f"enqueue={json.dumps(points)}", f"trials={len(points)}"]
     settings += ["parallel=1", "seed=0", "pruner.n_startup_trials=1"]
+    if "gpus=1" not in more:
+        cli.without_ray()
+        settings += ["cpus=1"]
     cli.ok("run", EXAMPLES / f"{name}.yaml", *settings, *more)
     return cli.records(folder)
 

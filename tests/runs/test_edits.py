@@ -60,6 +60,8 @@ def project(cli):
 
 @pytest.mark.parametrize("keys", [[], ["ranks=1"]])
 def test_every_trial_runs_the_code_that_the_run_began_with(project, keys):
+    if keys:  # One sweep of this file goes through Ray.
+        project.without_ray()
     project.write("train.py", OBJECTIVE)
     said = project.ok("run", "train.py:objective", "trials=3", "parallel=1", *keys).stderr
     _, *records = project.records("sweeps/objective")
@@ -91,7 +93,7 @@ def test_a_scripts_edit_takes_effect_on_the_next_run_and_its_records_tell(projec
     project.write("sweep.json", json.dumps(config))
     path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
     env = {"PYTHON": sys.executable, "PYTHONPATH": path}
-    project.ok("run", "sweep.json", "trials=2", env=env)
+    project.without_ray().ok("run", "sweep.json", "trials=2", env=env)
     said = project.ok("run", "sweep.json", "trials=3", env=env).stderr
     assert "changed since the earlier trials ran: beside.py, train.py" in said
     records = project.records("sweeps/sweep")
@@ -141,7 +143,7 @@ def test_so_it_is_when_modules_packages_and_links_change_their_shape(cli):
     (cli.folder / "replaced_link.py").symlink_to("common/b.py")
     cli.write("edit", RESHAPE)
     cli.write("train.py", RESHAPED)
-    said = cli.ok("run", "train.py:objective", "trials=2", "parallel=1").stderr
+    said = cli.without_ray().ok("run", "train.py:objective", "trials=2", "parallel=1").stderr
     first, second = cli.records("sweeps/objective")
     assert first["user_attrs"] == second["user_attrs"] == {"seen": [1] * 6}
     assert first["code"] == second["code"] and "relinked.py" in said
@@ -151,7 +153,7 @@ def test_so_it_is_for_a_script_without_a_suffix(cli):
     script = f"#!{sys.executable}\nimport os\nprint('loss', 1)\nos.system('sed -i 3s/1/2/ train')\n"
     cli.write("train", script).chmod(0o755)
     cli.write("s.json", json.dumps({"command": ["./train"], "metric": r"loss (\d)"}))
-    said = cli.ok("run", "s.json", "trials=2", "parallel=1").stderr
+    said = cli.without_ray().ok("run", "s.json", "trials=2", "parallel=1").stderr
     assert [record["values"] for record in cli.records("sweeps/s")] == [[1], [1]]
     assert "train has changed. This run's trials keep" in said
 
@@ -171,7 +173,7 @@ def objective(trial):
 def test_without_its_copy_a_run_goes_on_only_until_the_code_changes(cli):
     cli.write("helper.py", "VALUE = 1")
     cli.write("train.py", CLEANING)
-    done = cli("run", "train.py:objective", "trials=3", "parallel=1")
+    done = cli.without_ray()("run", "train.py:objective", "trials=3", "parallel=1")
     assert done.returncode == 1 and "has been deleted" in done.stderr
     assert "trials keep the code" not in done.stderr
     records = cli.records("sweeps/objective")

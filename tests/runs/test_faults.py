@@ -59,7 +59,7 @@ match freshsweep.current_trial().number:
 def test_a_script_that_dies_as_it_exits_has_failed_and_what_it_leaves_is_named(cli):
     cli.write("train.py", DYING)
     cli.write("s.json", json.dumps({"command": ["python", "train.py"], "pruner": "none"}))
-    cli.ok("run", "s.json", "trials=3", "retries=0")
+    cli.without_ray().ok("run", "s.json", "trials=3", "retries=0")
     assert [r["outcome"] for r in cli.records("sweeps/s")] == ["crashed", "error", "complete"]
     assert "cut off: sleep 600" in (cli.folder / "sweeps/s/trials/2/log.txt").read_text()
 
@@ -76,7 +76,7 @@ def test_a_trial_that_starts_a_sweep_or_its_own_file_is_refused_at_once(cli, bod
     imports = "import lightning; from lightning.pytorch.demos.boring_classes import BoringModel"
     imports = imports if "lightning" in body else "import freshsweep, optuna"
     cli.write("train.py", f"{imports}\ndef objective(trial):\n    {body}\n")
-    done = cli("run", "train.py:objective", "parallel=1", "gpus=0")
+    done = cli.without_ray()("run", "train.py:objective", "parallel=1", "gpus=0")
     assert done.returncode == 2 and "set `ranks`" in done.stderr, done.stderr
     assert [record["state"] for record in cli.records("sweeps/objective")] == ["WAITING"]
 

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.conftest import ROOT
+
 MIB = 1 << 20
 LIBRARY = """
 _calls = []
@@ -53,6 +55,7 @@ def test_check_passes_code_whose_library_keeps_state_and_says_so_once(project):
 
 
 def test_an_audited_sweep_says_once_why_and_its_summary_has_only_the_users_findings(project):
+    project.without_ray()
     done = project.ok("run", "train.py:leaky", "trials=2", "parallel=1", "isolation=audited")
     assert done.stderr.count("The worker is not reused, because helper") == 1
     assert "train.KEPT" in done.stdout and "helper" not in done.stdout
@@ -65,7 +68,7 @@ def test_what_is_ignored_is_not_recorded_and_still_costs_the_worker(project):
     project.write(
         "sweep.py",
         """
-        import json, optuna, freshsweep, train
+        import json, optuna, freshsweep, train, tests.support.caller
         from freshsweep.storage.format import records
 
         study = optuna.create_study()
@@ -74,6 +77,6 @@ def test_what_is_ignored_is_not_recorded_and_still_costs_the_worker(project):
         print(json.dumps([[len(r.findings), r.worker.trials_before] for r in records(study)]))
         """,
     )
-    done = project.python("sweep.py")
+    done = project.python("sweep.py", env={"PYTHONPATH": str(ROOT)})
     assert json.loads(done.stdout) == [[0, 0], [0, 0]], done.stderr
     assert "KEPT" not in done.stderr

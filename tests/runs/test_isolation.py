@@ -50,10 +50,10 @@ def test_no_leak_reaches_a_later_trial_in_either_mode_or_any_order(cli, cases):
     twice = [case for case in leaks.LEAKY for _ in range(2)]
     shuffled = random.Random(0).choices([*leaks.LEAKY, *leaks.CLEAN * 4], k=40)
     order = [*leaks.CLEAN, *leaks.CLEAN, *twice, *shuffled]
-    fresh = run_cases(cli, "fresh", twice, "fresh")
     clean = leaks.CLEAN[0]
     ending = ["fails", clean, "fails", clean, "runs_out_once"]
     *audited, _, _, failed, after, victim = run_cases(cli, "audited", order + ending, "audited")
+    fresh = run_cases(cli.without_ray(), "fresh", twice, "fresh")
     assert [record["worker"]["trials_before"] for record in (failed, after, victim)] == [1, 0, 0]
     assert [attempt["end"] for attempt in victim["history"]] == ["oom", "complete"]
     for record in fresh + audited:

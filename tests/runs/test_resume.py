@@ -160,7 +160,7 @@ def test_a_plain_study_is_continued_unless_its_direction_or_space_differs(cli):
 
     objective = "lambda t: 0 if t.number == 3 else t.suggest_int('z', 1, 9, log=True)"
     cli.write("train.py", f"objective = {objective}\n")
-    done = cli("run", "s.json")
+    done = cli.without_ray()("run", "s.json")
     assert done.returncode == 2 and '"z"' in done.stderr and "left alone" in done.stderr
     states = [trial.state.name for trial in plain.trials]
     assert states == ["COMPLETE", "COMPLETE", "RUNNING", "COMPLETE", "WAITING"]
@@ -207,7 +207,7 @@ def test_a_grid_is_visited_once_across_resumes_and_its_trials_replay(cli):
 
 def test_a_typo_halts_the_sweep_with_one_traceback(cli):
     cli.write("train.py", "def objective(trial):\n    return trial.sugest_float('x', 0, 1)\n")
-    done = cli("run", "train.py:objective", "parallel=1")
+    done = cli.without_ray()("run", "train.py:objective", "parallel=1")
     assert done.returncode == 1 and "halt_after" in done.stderr
     assert (done.stdout + done.stderr).count("Traceback") == 1
     assert len(cli.records("sweeps/objective")) == 5

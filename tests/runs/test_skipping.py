@@ -76,7 +76,7 @@ def test_the_command_line_skips_what_exceeds_a_cap_and_says_so(cli):
     }
     path = cli.write("s.json", json.dumps(config))
     keys = ["trials=11", "parallel=1", "host_memory=1GiB", "skip_oom=true", "duplicates=skip"]
-    done = cli.ok("run", path, *keys)
+    done = cli.without_ray().ok("run", path, *keys)
     assert "11 of 11 trials finished" in done.stdout and "11 complete, 3 skipped" in done.stdout
     assert "skip_oom skipped 1 trial(s)" in done.stdout
     records = cli.records("sweeps/s")
