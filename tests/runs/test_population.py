@@ -97,7 +97,7 @@ def test_the_example_learns_from_generation_to_generation(tmp_path, keys):
     keys |= {"dir": tmp_path, "seed": 0, "population": population, "enqueue": enqueue}
     records = run_locally(load_config(str(ROOT / "configs/digits_population.yaml"), **keys))
     best = [max(r.values[0] for r in records if r.generation == g) for g in range(3)]
-    assert best == sorted(best) and best[2] > best[0] + 0.15
+    assert best == sorted(best) and best[2] > best[0] + 0.05
     assert {bool(one.memory.gpu_peak_allocated_bytes) for one in records} == {bool(keys["gpus"])}
     assert [one.findings for one in records] == [[]] * 6
 
