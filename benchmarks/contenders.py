@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -49,15 +50,32 @@ def freshsweep_run(workload, trials, folder, **keys):
     return sorted(trial.datetime_complete.timestamp() for trial in stored)
 
 
-def ray_tune(workload, trials, folder, at_once=1, reuse=False):
+@contextmanager
+def quiet_ray(**resources):
+    """Ray starts as it does for us: on loopback, asking nothing of anyone."""
     from freshsweep.orchestrator.pool.ray import embedded
 
-    # Ray starts as it does for us: on loopback, asking nothing of anyone.
     scratch = embedded.make_scratch()
     os.environ.update(embedded.variables(scratch), PYTHONPATH=os.pathsep.join(sys.path))
     for name in ("RAY_enable_metrics_collection", "RAY_task_events_report_interval_ms"):
         del os.environ[name]
     import ray
+
+    resources["TPU"] = 0
+    try:
+        ray.init(address="local", include_dashboard=False, resources=resources, log_to_driver=False)
+        yield ray
+    finally:
+        ray.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def ray_tune(*arguments, **options):
+    with quiet_ray() as ray:
+        return tune_on(ray, *arguments, **options)
+
+
+def tune_on(ray, workload, trials, folder, at_once=1, reuse=False):
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
@@ -71,7 +89,6 @@ def ray_tune(workload, trials, folder, at_once=1, reuse=False):
             times.append(time.time())
 
     times = []
-    ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, log_to_driver=False)
     share = 1 / at_once if ray.cluster_resources().get("GPU") else 0
     tune.Tuner(
         tune.with_resources(trainable, {"cpu": 1, "gpu": share}),
@@ -86,8 +103,6 @@ def ray_tune(workload, trials, folder, at_once=1, reuse=False):
         ),
         run_config=tune.RunConfig(storage_path=folder, verbose=0, callbacks=[Clock()]),
     ).fit()
-    ray.shutdown()
-    shutil.rmtree(scratch, ignore_errors=True)
     return times
 
 

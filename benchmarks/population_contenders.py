@@ -6,12 +6,9 @@ was replaced by a copy of another.
 
 import json
 import math
-import os
 import random
-import shutil
 import sys
 import tempfile
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -62,26 +59,6 @@ def freshsweep_population(folder, constants, size, generations, at_once):
     return folder / "sweep" / "trials" / str(best.number), exploits
 
 
-@contextmanager
-def quiet_ray(**resources):
-    """Ray starts as it does for us: on loopback, asking nothing of anyone."""
-    from freshsweep.orchestrator.pool.ray import embedded
-
-    scratch = embedded.make_scratch()
-    os.environ.update(embedded.variables(scratch), PYTHONPATH=os.pathsep.join(sys.path))
-    for name in ("RAY_enable_metrics_collection", "RAY_task_events_report_interval_ms"):
-        del os.environ[name]
-    import ray
-
-    resources["TPU"] = 0
-    try:
-        ray.init(address="local", include_dashboard=False, resources=resources, log_to_driver=False)
-        yield ray
-    finally:
-        ray.shutdown()
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
 def trainable(config):
     """A member as Tune runs it. It stays in memory for as long as Tune lets it go on."""
     from population_task import Member
@@ -104,6 +81,8 @@ def within_ranges(config):
 
 
 def tune_population(folder, constants, size, generations, at_once, reuse=False):
+    from contenders import quiet_ray  # This file is run as a script, beside that one.
+
     # A resource sets the number at once. `max_concurrent_trials` counts paused trials too, so it
     # would train the population in separate groups.
     with quiet_ray(slot=at_once) as ray:
