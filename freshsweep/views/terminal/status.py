@@ -64,7 +64,7 @@ def print_summary(sweep: AnySweep, remarks: Sequence[str] = ()) -> None:
 
 
 def _retry(sweep: AnySweep) -> list[list[str]]:
-    """A population has gone on without its failed trials, and a retry would not rejoin it."""
+    """Not for a population, whose members go on without their failed segments."""
     failed = digest.to_retry(sweep.records)
     if not any(record.generation is None for record in failed):
         return []
