@@ -120,8 +120,8 @@ class ActiveTrial:
     in_study: optuna.Trial
     entry: TrialEntry
     screening: Screening
-    descent: Descent | None = None
     phase: Phase = Phase.PROPOSED
+    descent: Descent | None = None
     parts: list[Part] = field(default_factory=list)
     """Of its latest attempt in this run."""
     responder: Responder | None = None

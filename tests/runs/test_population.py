@@ -28,7 +28,7 @@ if number in (1, 4) and not Path(f"crashed-{number}").exists():
     Path(f"crashed-{number}").touch()
     os.abort()
 while len(line) == 2 and not Path("open").exists():
-    Path(f"saved-{number}").touch()
+    Path("saved-on-" + os.environ["NODE"]).touch()
     time.sleep(0.05)
 """
 
@@ -48,10 +48,10 @@ def records(shared_cli):
     }
     cli.write("s.json", json.dumps(config))
     with Cluster() as cluster:
-        cluster.add(cpus=1, gpus=0)
-        cluster.add(cpus=1, gpus=0)
+        for node in "ab":
+            cluster.add(cpus=1, gpus=0, env={"NODE": node})
         driver = cli.start("run", "s.json", env=cluster.client_env)
-        cli.until(lambda: len(list(cli.folder.glob("saved-*"))) == 2)
+        cli.until(lambda: all((cli.folder / f"saved-on-{node}").exists() for node in "ab"))
         driver.kill()
         cli.finish(driver)
         cli.until(lambda: not cli.processes(), 15)
@@ -66,7 +66,6 @@ def test_each_segment_is_trained_once_whatever_happens_to_its_attempts(shared_cl
     assert_whole(records, 3, 4)
     assert {one.outcome for one in records} == {"complete"}
     assert sorted(one.attempts for one in records) == [1] * 8 + [2] * 4
-    assert len({one.worker.node for one in records}) == 2
     assert_descent(records, folder)
     assert [len(line_in(folder / f"trials/{number}")) for number in with_files(folder)] == [4] * 3
 

@@ -52,7 +52,7 @@ def trials(count, objectives, values):
         if record.number % 5 != 4:
             attrs[KEY] = TrialEntry(sweep_seed=0, **dict(record)).stored()
         if record.number % 3 == 1:
-            attrs[SEGMENT] = Segment(member=0, generation=record.number // 3)._asdict()
+            attrs[SEGMENT] = Segment(member=0, generation=record.number // 3).stored(record.number)
         has_values = state == TrialState.COMPLETE or (state == TrialState.PRUNED and attrs)
         yield optuna.create_trial(
             state=state,

@@ -88,9 +88,8 @@ class Proposals:
         is_given = self._is_exhaustive or "fixed_params" in attrs
         goes_on = isinstance(trial.draw, Heredity) and not trial.draw.chance
         screening = Screening(number, is_given, RETRY_OF in attrs or goes_on)
-        return ActiveTrial(
-            number, trial, entry, screening, segments.descent_of(mirror.trials, number)
-        )
+        descent = segments.descent_of(mirror.trials, number)
+        return ActiveTrial(number, trial, entry, screening, descent=descent)
 
     def _draw_for(self, number: int) -> Draw | None:
         trials, plan = self._mirror.trials, self._plan

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 import warnings
 
 import optuna
@@ -99,8 +100,9 @@ def test_what_cannot_be_removed_is_named_and_the_sweep_goes_on(tmp_path, monkeyp
     assert not (tmp_path / "trials/0/model.pt").exists()
 
 
-def die_at(step, folder, values):
-    """In a fork. A step is the moment before or after a write to the study, or before a removal."""
+def die_at(kind, step, folder, values):
+    """In a fork. A step is the moment before or after a write to the study, or before a removal.
+    The two kinds are counted apart, since they happen on different threads."""
     steps, flush = itertools.count(), Replica.flush
 
     def count():
@@ -115,22 +117,28 @@ def die_at(step, folder, values):
 
     def audit(event, args):
         is_marking = event == "open" and args[0] == ".freshsweep-removing"
-        if is_marking or (event in ("os.remove", "os.rmdir") and args[1] != -1):
+        is_removing = event in ("os.remove", "os.rmdir")
+        if is_marking or (
+            is_removing and threading.current_thread().name.startswith("freshsweep-keep")
+        ):
             count()
 
-    Replica.flush = counted_flush
-    sys.addaudithook(audit)
+    if kind == "write":
+        Replica.flush = counted_flush
+    else:
+        sys.addaudithook(audit)
     swept(folder, values, keep=1)
 
 
-def test_a_driver_that_is_killed_at_any_step_has_removed_only_what_is_beaten(tmp_path):
-    values, half_removed = [0.5, 0.2], 0
+@pytest.mark.parametrize("kind", ["write", "removal"])
+def test_a_driver_that_is_killed_at_any_step_has_removed_only_what_is_beaten(tmp_path, kind):
+    values, states = [0.5, 0.2], []
     for step in itertools.count():
         folder = tmp_path / str(step)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             if (pid := os.fork()) == 0:
                 try:
-                    die_at(step, folder, values)
+                    die_at(kind, step, folder, values)
                     os._exit(0)
                 finally:
                     os._exit(1)
@@ -141,10 +149,13 @@ def test_a_driver_that_is_killed_at_any_step_has_removed_only_what_is_beaten(tmp
         is_whole = [all((folder / f"trials/{n}/{f}").exists() for f in CHECKPOINT) for n in (0, 1)]
         assert is_whole[records[1].state == "COMPLETE"]
         assert is_whole[0] or not TrialFiles(folder, 0).has_files()
-        half_removed += TrialFiles(folder, 0).is_half_removed()
+        states.append((records[1].state, TrialFiles(folder, 0).is_half_removed()))
         swept(folder, values, keep=1)
         assert with_files(folder) == [1] and (folder / "trials/0/log.txt").exists()
-    assert half_removed == 4 and step >= 7
+    if kind == "write":
+        assert {state for state, _ in states} == {"RUNNING", "COMPLETE"}
+    else:
+        assert states == [("COMPLETE", False)] + [("COMPLETE", True)] * 4
 
 
 def test_a_trial_that_fails_for_a_full_disk_names_the_key_once(tmp_path):
