@@ -82,8 +82,7 @@ class Foresight:
         if self.predictor.fitted:
             self._check_forbid()
         for remark in closing_remarks(self.gate, self._settings):
-            self._run.log.write(remark)
-            self._run.observer.remark(remark)
+            self._run.remark(remark)
 
     def _check_forbid(self) -> None:
         for warning in forbidden.in_vain(self._settings.forbid, self._run.mirror.distributions):

@@ -133,6 +133,10 @@ class Run:
         self.log.write(text)
         self.observer.note(text)
 
+    def remark(self, text: str) -> None:
+        self.log.write(text)
+        self.observer.remark(text)
+
     def note_seldom(self, text: str) -> None:
         """A wait may go on for long, and many supervisors may have the same to say."""
         now = time.monotonic()

@@ -68,7 +68,7 @@ class SqlSource:
 
     def outlines(self) -> Sequence[Brief]:
         with backends.refusing(self._url):
-            return list(map(_outline_of, self._tables.bare_trials([KEY, RETRY_OF, SEGMENT])))
+            return list(map(outline_of, self._tables.bare_trials([KEY, RETRY_OF, SEGMENT])))
 
     def contenders(self, directions: Sequence[Direction]) -> Sequence[Brief]:
         with backends.refusing(self._url):
@@ -77,7 +77,7 @@ class SqlSource:
                 trials = self._tables.bare_trials(ids=self._tables.leading(directions[0], LEADERS))
             if not any(map(optuna_compat.is_feasible, trials)):
                 trials = self._tables.bare_trials()
-            return list(map(_outline_of, trials))
+            return list(map(outline_of, trials))
 
 
 class _Gist(Frozen):
@@ -92,7 +92,7 @@ _NO_GIST = _Gist()
 _PLAIN_GISTS = {"COMPLETE": _Gist(outcome="complete"), "PRUNED": _Gist(outcome="pruned")}
 
 
-def _outline_of(trial: FrozenTrial) -> TrialOutline:
+def outline_of(trial: FrozenTrial) -> TrialOutline:
     """It must agree with `record_of`."""
     state, stored = trial.state.name, trial.system_attrs.get(KEY)
     if stored is not None and trial.state.is_finished():

@@ -15,6 +15,10 @@ from pathlib import Path
 _FICLONE = 0x40049409  # Python names it from 3.12 on.
 
 
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 @contextmanager
 def opened(folder: Path | str, inside: int | None = None) -> Iterator[int]:
     """Its descriptor. It raises OSError for a link."""

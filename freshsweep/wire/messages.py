@@ -57,6 +57,11 @@ class Descent:
     """The parent's parameters, as far as they are numbers."""
     generation: int = 0
 
+    @property
+    def source(self) -> int | None:
+        """The trial whose files are copied."""
+        return self.parent if self.has_files else None
+
 
 @dataclass(frozen=True)
 class Task:

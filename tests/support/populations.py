@@ -26,7 +26,7 @@ class WithFolders(Steered):
             files = TrialFiles(self.folder, order.key[0])
             files.open_log(order.key[1]).close()
             if descent := order.descent:
-                parent = TrialFiles(self.folder, descent.parent) if descent.has_files else None
+                parent = None if descent.source is None else TrialFiles(self.folder, descent.source)
                 list(files.starting_from(parent))
         super().send(supervisor, order)
 

@@ -44,8 +44,8 @@ def retry(run: Run, key: str, numbers: list[int]) -> list[int]:
 
 def lacks_its_parent(run: Run, number: int) -> bool:
     descent = segments.descent_of(run.mirror.trials, number)
-    parent = descent.parent if descent and descent.has_files else None
-    return parent is not None and not TrialFiles(run.folder, parent).has_files()
+    source = descent.source if descent else None
+    return source is not None and not TrialFiles(run.folder, source).has_files()
 
 
 def _place_of_retry(trials: Sequence[FrozenTrial], number: int | None) -> Segment | None:

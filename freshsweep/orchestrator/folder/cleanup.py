@@ -5,16 +5,14 @@ from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
-from optuna.trial import FrozenTrial
-
-from freshsweep.model.record import Memory, TrialRecord
+from freshsweep.model.record import TrialRecord
 from freshsweep.model.standings import best_trials, losses
 from freshsweep.model.sweep import TrialOutline
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.run import Run
 from freshsweep.storage import lookup
 from freshsweep.storage.format import trial_entry
-from freshsweep.storage.optuna_compat import is_feasible
+from freshsweep.storage.trial_sources import outline_of
 from freshsweep.system.trial_files import TrialFiles
 
 _SIGNAL_CHECK_S = 0.1
@@ -63,8 +61,7 @@ class Cleanup:
             text += f", the files of {len(self._freed):,} trial(s)."
             if self._spared:
                 text += f" Beside the best, {self._spared:,} keep theirs for the population."
-            self._run.log.write(text)
-            self._run.observer.remark(text)
+            self._run.remark(text)
 
     def _take_finished(self) -> None:
         trials = self._run.mirror.trials
@@ -74,7 +71,7 @@ class Cleanup:
             files = TrialFiles(self._run.folder, trial.number)
             # A result from elsewhere has no files here to stand in for those that it would cost.
             if (entry := trial_entry(trial)) and entry.history and files.is_here():
-                self._holders[trial.number] = _outline(trial)
+                self._holders[trial.number] = outline_of(trial)
                 if files.is_half_removed():
                     self._remove(trial.number)
 
@@ -119,8 +116,3 @@ def cleaning(run: Run, keep: int, needed: Callable[[], Container[int]]) -> Itera
         cleanup.finish()
     finally:
         cleanup.close()
-
-
-def _outline(trial: FrozenTrial) -> TrialOutline:
-    state, feasible = trial.state.name, is_feasible(trial)
-    return TrialOutline(trial.number, state, None, trial.values, feasible, Memory(), ())

@@ -1,11 +1,10 @@
 """What a storage's error means: whether to wait, and how to say it."""
 
-import errno
-
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
 
 from freshsweep.passwords import redact
+from freshsweep.system.file_trees import is_out_of_space
 
 POOLER = (
     "its connections go through a pooler in transaction mode, such as PgBouncer's, where no lock"
@@ -34,8 +33,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def is_full(error: BaseException) -> bool:
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return full or any(words in cause_of(error) for words in _FULL)
+    return is_out_of_space(error) or any(words in cause_of(error) for words in _FULL)
 
 
 def will_pass(error: BaseException) -> bool:

@@ -4,12 +4,12 @@ It is done anew for every attempt. One that found the last attempt's checkpoint 
 same segment twice.
 """
 
-import errno
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from freshsweep.system.file_trees import is_out_of_space
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.messages import Descent, Ended, Key, Stop, Task
@@ -47,9 +47,9 @@ class FolderCopies:
 
     def _work(self, copy: _FolderCopy, descent: Descent) -> None:
         files = TrialFiles(self._folder, copy.task.key[0])
-        parent = None if descent.parent is None else TrialFiles(self._folder, descent.parent)
+        parent = None if descent.source is None else TrialFiles(self._folder, descent.source)
         try:
-            for _ in files.starting_from(parent if descent.has_files else None):
+            for _ in files.starting_from(parent):
                 if copy.end or self._is_closed:
                     break
         except (OSError, RecursionError) as error:
@@ -63,7 +63,7 @@ def _failed(key: Key, descent: Descent, error: Exception) -> Ended:
     what = "Its folder cannot be emptied"
     if descent.has_files:
         what = f"The files of trial {descent.parent} cannot be copied for it"
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and is_out_of_space(error):
         text = f"Trial {key[0]} cannot start. {what}: {error.strerror}. Make room, and resume."
         return Ended(key, Result("error", failure=Failure("DiskFull", text)), is_blocked=True)
     return Ended(key, Result("error", failure=Failure("NoCheckpoint", f"{what}: {error}")))
