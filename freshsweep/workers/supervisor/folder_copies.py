@@ -52,7 +52,7 @@ class FolderCopies:
             for _ in files.starting_from(parent):
                 if copy.end or self._is_closed:
                     break
-        except (OSError, RecursionError) as error:
+        except Exception as error:  # Whatever it is, the trial must not start on half a copy.
             copy.end = copy.end or _failed(copy.task.key, descent, error)
         finally:
             copy.is_over = True

@@ -40,6 +40,12 @@ def test_a_full_disk_is_not_the_trials_fault(copies, monkeypatch):
     assert copies.outcome().is_blocked
 
 
+def test_no_fault_in_the_copy_lets_the_trial_start(copies, monkeypatch):
+    monkeypatch.setattr(file_trees, "_clone", lambda *files: int("not a number"))
+    copies.begin(TASK, Descent(1, has_files=True))
+    assert copies.outcome().result.failure.kind == "NoCheckpoint"
+
+
 def test_a_trial_can_be_stopped_during_its_copy(copies, monkeypatch):
     cloned = []
 
