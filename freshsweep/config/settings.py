@@ -14,6 +14,7 @@ from freshsweep.config.locations import check_folder, located
 from freshsweep.config.mistakes import Mistake, refusing, shown
 from freshsweep.config.population_keys import Population
 from freshsweep.config.scalars import one_of, optional, under, whole
+from freshsweep.config.ship_patterns import check_ship
 from freshsweep.config.space_checks import read_conditions
 from freshsweep.config.strict_model import Model
 from freshsweep.config.variables import OF_A_RANK, Variables, check_variables, expand_variables
@@ -124,6 +125,8 @@ class Settings(Model):
     gpus: Annotated[int | Literal["auto"], Check(_gpus)] = "auto"
     per_gpu: Annotated[int | Literal["auto"], Check(whole(1, auto=True))] = 1
     ranks: Annotated[int | None, Check(optional(whole(1)))] = None
+    nodes: Annotated[int, Check(whole(1))] = 1
+    ship: Annotated[list[str], Check(check_ship)] = []
     gpu_memory: Annotated[int | None, Check(optional(_size))] = None
     host_memory: Annotated[int | None, Check(optional(_size))] = None
     precision: Annotated[Literal["fp32", "bf16", "fp16"] | None, Check(optional(_precision))] = None

@@ -166,7 +166,7 @@ class Driver:
                 supervisor.pulse = event
                 self._life.usage.add_pulse(event)
             case Assigned() if found := self._table.find(event.key, supervisor):
-                self._life.assigned(*found, event.worker)
+                self._life.assigned(*found, event)
             case Call() if found := self._table.find(event.key, supervisor):
                 self._replies.answer(found[0], event)
             case Ended() if found := self._table.find(event.key, supervisor):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from freshsweep.errors import FreshsweepError, Halted, Refused
-from freshsweep.model.record import Worker
 from freshsweep.orchestrator.decide import retry
 from freshsweep.orchestrator.decide.bad_gpus import STRIKES, SecondOpinions, is_set_aside
 from freshsweep.orchestrator.decide.hints import Usage
@@ -32,7 +31,7 @@ from freshsweep.storage.outside import OUTCOMES
 from freshsweep.trials import wandb_runs
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.folding import fold_parts
-from freshsweep.wire.messages import Down, Ended, Stop, Task
+from freshsweep.wire.messages import Assigned, Down, Ended, Meeting, Stop, Task
 from freshsweep.wire.plan import Plan
 
 
@@ -114,9 +113,18 @@ class TrialLife:
             width = int(min(widths[index], self._plan.limit)) if self._goal.trials > 0 else 0
             alone, rank = trial.alone is not None, index * self._ranks_a_part
             task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank)
-            self._pool.send(part.supervisor.id, replace(task, descent=trial.descent))
+            part.unsent = replace(task, descent=trial.descent)
+        self._send(parts[0])
 
-    def assigned(self, trial: ActiveTrial, part: Part, worker: Worker) -> None:
+    def _send(self, part: Part, meeting: Meeting | None = None) -> None:
+        if task := part.unsent:
+            part.unsent = None
+            self._pool.send(part.supervisor.id, replace(task, meeting=meeting))
+
+    def assigned(self, trial: ActiveTrial, part: Part, news: Assigned) -> None:
+        worker = news.worker
+        for other in (other for other in trial.parts if not other.end):
+            self._send(other, news.meeting)
         self._run.log.write(f"Trial {trial.number} has worker {worker.id}, pid {worker.pid}")
         if part is trial.parts[0]:
             self._ledger.assigned(trial, worker)
@@ -139,6 +147,8 @@ class TrialLife:
     def part_ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
         """A part that fails stops the others. The attempt is over once the last has ended."""
         part.end, trial.withheld = end, []
+        for idle in (other for other in trial.parts if other.unsent and not other.end):
+            idle.end = Ended(trial.key, end.result if isinstance(end, Ended) else _lost(end.reason))
         if self._ledger.is_finished(trial):
             self._yield_to_the_study(trial)
         elif others := [other for other in trial.parts if not other.end]:

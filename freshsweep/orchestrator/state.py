@@ -15,7 +15,8 @@ from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.prediction.peaks import PeakFit
 from freshsweep.storage.format import TrialEntry
 from freshsweep.wire.attempt_result import Result
-from freshsweep.wire.messages import Descent, Down, Ended, Key, Pulse, Reply
+from freshsweep.wire.messages import Descent, Down, Ended, Key, Pulse, Reply, Task
+from freshsweep.wire.relocation import SEES_ALL, Sight
 
 Alone = Literal["gpu", "node"]
 
@@ -53,6 +54,8 @@ class SupervisorState:
     node: str
     gpus: tuple[str, ...]
     slots: int
+    sight: Sight = SEES_ALL
+    group: int | None = None
     ready: bool = False
     last_busy: float = field(default_factory=time.monotonic)
     pulse: Pulse = field(default_factory=Pulse)
@@ -112,6 +115,8 @@ class Part:
     shared_node: bool = False
     end: Ended | Down | None = None
     granted: Claim = field(default_factory=Claim)
+    unsent: Task | None = None
+    """The other parts start once the first has said where their ranks are to meet."""
 
 
 @dataclass(eq=False)

@@ -31,7 +31,9 @@ class Supervisors:
             known.slots = news.slots
             self._run.log.write(f"Supervisor {supervisor_id} has {news.slots} slot(s)")
             return
-        supervisor = SupervisorState(supervisor_id, news.node, news.gpus, news.slots)
+        supervisor = SupervisorState(
+            supervisor_id, news.node, news.gpus, news.slots, news.sight, news.group
+        )
         self.by_id[supervisor_id] = supervisor
         self._run.log.write(
             f"Supervisor {supervisor_id} arrived: {supervisor}, {news.slots} slot(s)"

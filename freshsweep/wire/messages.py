@@ -43,6 +43,8 @@ class Launch:
     early_template: EarlyTemplate | None = None
     passwords: Spellings = field(default_factory=dict, repr=False)
     """To be kept out of the logs."""
+    address: str = "127.0.0.1"
+    """Where the ranks on other nodes reach this one."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ class Descent:
         return self.parent if self.has_files else None
 
 
+class Meeting(NamedTuple):
+    """Where the ranks of an attempt find each other."""
+
+    address: str
+    port: int
+
+
 @dataclass(frozen=True)
 class Task:
     key: Key
@@ -75,7 +84,8 @@ class Task:
     """How many trials the supervisor is meant to run at once; 0 if this is the only one."""
     rank: int = 0
     """To a supervisor, that of its first worker."""
-    port: int = 0
+    meeting: Meeting | None = None
+    """The first part's supervisor chooses it."""
     descent: Descent | None = None
 
 
@@ -266,6 +276,8 @@ class Note:
 class Assigned:
     key: Key
     worker: Worker
+    meeting: Meeting | None = None
+    """Set if the attempt's other parts wait for it."""
 
 
 class Burst(NamedTuple):

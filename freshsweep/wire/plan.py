@@ -11,6 +11,7 @@ from typing import Literal
 from freshsweep.config import Settings
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Direction
+from freshsweep.wire.relocation import Relocation
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,14 @@ class Plan:
     """What the key `env` puts first on PYTHONPATH."""
     has_space: bool = False
     """Whether the driver gives each trial parameters before it starts."""
+    moved: Relocation = field(default_factory=Relocation)
+    """On a node with its own copy of the project, which the paths above then name."""
+    own_code_copy: Path | None = None
+    """On a node that cannot use the one in the sweep's folder."""
 
     @property
     def code_copy(self) -> Path:
-        return SweepPaths(self.dir).code_copy(self.run_id)
+        return self.own_code_copy or SweepPaths(self.dir).code_copy(self.run_id)
 
     @property
     def code_folders(self) -> tuple[Path, ...]:

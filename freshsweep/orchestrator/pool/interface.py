@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from freshsweep.wire.messages import Event, Order
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.relocation import SEES_ALL, Sight
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,9 @@ class Arrived:
     slots: int
     """The most trials that it may run at once."""
     is_known: bool = False
+    sight: Sight = SEES_ALL
+    group: int | None = None
+    """With `nodes`: the supervisors of one group are reserved together, and run trials together."""
 
 
 class News(NamedTuple):

@@ -37,7 +37,7 @@ from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Begun, Exclusive, Loaded, Released, Task, Warm
 from freshsweep.wire.plan import Command, Plan
-from freshsweep.workers.forked import cuda_warmup, exiting, warmup
+from freshsweep.workers.forked import cuda_warmup, exiting, torchrun, warmup
 from freshsweep.workers.forked.aftermath import able_to_report
 from freshsweep.workers.forked.cuda_settings import cap_gpu_memory, configured_cuda, cuda_variables
 from freshsweep.workers.forked.import_cost import ImportCost
@@ -99,8 +99,7 @@ class WorkerProcess:
 
     def _take(self, task: Task) -> bool:
         """Run one trial, and say whether the worker may run another."""
-        if self._plan.ranks:
-            os.environ.update(_torchrun_variables(task, self._plan.ranks))
+        os.environ.update(torchrun.rank_variables(task, self._plan))
         clean = reusable = False
         if isinstance(self._plan.objective, Command):
             self._send_first(self._run_command(self._plan.objective, task))
@@ -262,17 +261,3 @@ def _read_too_early() -> list[str]:
 def _with_retained(result: Result, meter: Meter) -> Result:
     release_caches(DOUBTS)
     return result.measuring(memory=Memory.largest([result.measured.memory, meter.retained()]))
-
-
-def _torchrun_variables(task: Task, ranks: int) -> dict[str, str]:
-    variables: dict[str, object] = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": task.port,
-        "GROUP_RANK": 0,
-        "GROUP_WORLD_SIZE": 1,
-        "TORCHELASTIC_RUN_ID": "trial-{}-{}".format(*task.key),
-        "TORCHELASTIC_RESTART_COUNT": task.key[1] - 1,
-    }
-    for prefix in ("", "LOCAL_", "ROLE_"):
-        variables |= {f"{prefix}RANK": task.rank, f"{prefix}WORLD_SIZE": ranks}
-    return {name: str(value) for name, value in variables.items()}

@@ -3,7 +3,6 @@
 import dataclasses
 import select
 import signal
-import socket
 import threading
 import time
 import traceback
@@ -42,6 +41,7 @@ from freshsweep.workers.supervisor.attempt import LocalAttempt
 from freshsweep.workers.supervisor.folder_copies import FolderCopies
 from freshsweep.workers.supervisor.handles import WorkerHandle
 from freshsweep.workers.supervisor.mailbox import Mailbox
+from freshsweep.workers.supervisor.meeting import new_meeting
 from freshsweep.workers.supervisor.monitor import Monitor
 from freshsweep.workers.supervisor.stalls import Stalls
 from freshsweep.workers.supervisor.templates import Templates
@@ -151,7 +151,7 @@ class Supervisor:
                 running.retime(order.limit_s)
             return
         attempt = self._attempts.get(order.key)
-        if isinstance(order, Task) and order.descent:
+        if isinstance(order, Task) and order.descent and not order.rank:
             self._copies.begin(order, order.descent)
         elif isinstance(order, Task):
             self._waiting.append(order)
@@ -286,11 +286,12 @@ class Supervisor:
         workers = self._workers.assign(task)
         if workers is None:
             return False
+        if self._plan.ranks and not task.meeting:
+            task = dataclasses.replace(task, meeting=new_meeting(self._launch))
         attempt = LocalAttempt(self._plan, task, workers, self._stalls.start_s)
         self._attempts[task.key] = attempt
-        port = _free_port() if self._plan.ranks else 0
         for rank, worker in enumerate(workers):
-            worker.channel.post(dataclasses.replace(task, rank=task.rank + rank, port=port))
+            worker.channel.post(dataclasses.replace(task, rank=task.rank + rank))
             attempt.log.write(worker.early_output)
             worker.early_output = b""
             self._announce(worker)
@@ -307,7 +308,9 @@ class Supervisor:
                 gpus=list(self._launch.gpus),
                 trials_before=worker.trials,
             )
-            self.mailbox.emit(Assigned(place[0].task.key, described))
+            task = place[0].task
+            is_awaited = self._plan.parts > 1 and not task.rank
+            self.mailbox.emit(Assigned(task.key, described, task.meeting if is_awaited else None))
 
     def _end(self, attempt: LocalAttempt) -> None:
         if any(worker.pid is None for worker in attempt.workers):
@@ -322,9 +325,3 @@ class Supervisor:
         result = ended.result.measuring(findings=[*ended.result.measured.findings, *hazards])
         self.mailbox.emit(dataclasses.replace(ended, result=result))
         self._workers.release(attempt.workers, ended)
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

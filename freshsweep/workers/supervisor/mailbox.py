@@ -50,9 +50,13 @@ class Mailbox:
             ):  # Only the latest matters, however long the driver is away.
                 self._events = [old for old in self._events if not isinstance(old, Pulse)]
             self._events.append(event)
-            can_wait = isinstance(event, Pulse | Assigned) or (
-                isinstance(event, Call) and not event.wants_reply
-            )
-            if not can_wait:
+            if not _can_wait(event):
                 self._urgent = True
                 self._changed.notify()
+
+
+def _can_wait(event: Event) -> bool:
+    match event:
+        case Pulse() | Assigned(meeting=None) | Call(wants_reply=False):
+            return True
+    return False

@@ -3,7 +3,6 @@ import random
 import pytest
 
 from freshsweep.orchestrator.pool.ray import sizing
-from freshsweep.orchestrator.pool.ray.nodes import Nodes
 from freshsweep.orchestrator.pool.ray.sizing import Node, Shape
 
 
@@ -28,7 +27,3 @@ def test_requests_fill_the_free_room_and_never_pass_it(seed):
 def test_few_trials_are_spread_over_the_nodes():
     nodes = [Node(name, 8, 0, 8, 0) for name in "abc"]
     assert [r.node for r in sizing.requests_for_free_room(nodes, Shape(1, 0), 3)] == ["a", "b", "c"]
-
-
-def test_a_node_that_cannot_see_the_project_is_ruled_out():
-    assert "cannot see /project" in Nodes("CPU").objection({}, ["/project"])

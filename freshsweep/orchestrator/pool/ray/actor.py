@@ -11,40 +11,56 @@ def actor_class() -> Any:
     """Made in a function so that it travels by value: it must start where freshsweep is missing."""
 
     class FreshsweepSupervisor:
-        def inspect(self, package_parent: str, paths: list[str]) -> tuple[Any, ...]:
-            """The node's id, its package versions or what rules it out, and the paths it lacks."""
+        _supervisor: Any = None
+        project: Any = None
+
+        def inspect(self, package_parent: str) -> tuple[str, dict[str, str] | str]:
+            """The node's id, and its package versions or what rules it out."""
             import importlib.util
-            import os
             import sys
 
             node = ray.get_runtime_context().get_node_id()
-            missing = [path for path in paths if not os.path.exists(path)]
             if importlib.util.find_spec("freshsweep") is None:
                 sys.path.append(package_parent)
             try:
                 from freshsweep.orchestrator.pool.ray import gpu_ids
                 from freshsweep.system.user_code import versions
 
-                return node, gpu_ids.objection() or versions(), missing
+                return node, gpu_ids.objection() or versions()
             except Exception as error:
-                return node, f"it cannot import freshsweep ({error})", missing
+                return node, f"it cannot import freshsweep ({error})"
 
-        def launch(self, payload: bytes, node: str) -> tuple[str, ...]:
+        def prepare(self, payload: bytes, node: str) -> tuple[str, ...]:
             import os
             import pickle
 
             from freshsweep.orchestrator.pool.ray import gpu_ids
             from freshsweep.system import procfs
             from freshsweep.wire.messages import Launch
-            from freshsweep.workers.supervisor.loop import Supervisor
+            from freshsweep.workers.files.project_copy import ProjectCopy
+            from freshsweep.workers.files.trial_folders import TrialFolders
 
             # Ray offers its actors to the kernel's OOM kill first. The raylet has the usual score.
             procfs.set_oom_score(procfs.oom_score(os.getppid()))
             plan, env, declared, early_template, passwords = pickle.loads(payload)
             gpus, variables = gpu_ids.assigned(declared), env.on_node(gpu_ids.node_variables())
             launch = Launch(plan, variables, node, gpus, early_template, passwords)
-            self._supervisor = Supervisor(launch)
+            self.project, self.folders = ProjectCopy(launch), TrialFolders(launch)
             return gpus
+
+        @ray.method(concurrency_group="files")
+        def files(self, name: str, call: bytes) -> bytes:
+            import pickle
+
+            try:
+                return pickle.dumps((pickle.loads(call)(getattr(self, name)), None))
+            except Exception as error:
+                return pickle.dumps((None, error))
+
+        def launch(self, sight: Any) -> None:
+            from freshsweep.workers.supervisor.loop import Supervisor
+
+            self._supervisor = Supervisor(self.project.moved(sight))
 
         def send(self, orders: bytes) -> None:
             import pickle
@@ -57,7 +73,9 @@ def actor_class() -> Any:
             return pickle.dumps(self._supervisor.mailbox.exchange(pickle.loads(orders)))
 
         def close(self) -> None:
-            self._supervisor.close()
+            for held in filter(None, (self._supervisor, self.project)):
+                held.close()
 
     options: dict[str, Any] = {"max_concurrency": 2, "enable_task_events": False}
+    options["concurrency_groups"] = {"files": 4}  # No transfer holds up the mail.
     return ray.remote(**options)(FreshsweepSupervisor)

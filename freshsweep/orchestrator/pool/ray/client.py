@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import uuid
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -93,9 +92,7 @@ class RayPool:
         self._request = Open(plan, self._env, passwords.known(), self._address)
         self._cleanup.callback(self._close_line)
         if self.is_cluster:
-            witness = _witness(self._folder)
-            self._cleanup.callback(witness.unlink, missing_ok=True)
-            request = replace(self._request, witness=witness, runtime_env=self._runtime_env)
+            request = replace(self._request, runtime_env=self._runtime_env)
             variables = {"RAY_NUM_REDIS_GET_RETRIES": "3", **os.environ}  # Else a bad token hangs.
             self._line = DispatcherLine(request, variables)
         else:
@@ -237,11 +234,3 @@ class RayPool:
         line, self._line = self._line, None
         if line:
             line.close(gently=gently)
-
-
-def _witness(folder: Path) -> Path:
-    for stale in folder.glob(".shared-*"):
-        stale.unlink(missing_ok=True)
-    witness = folder / f".shared-{uuid.uuid4().hex[:8]}"
-    witness.touch()
-    return witness

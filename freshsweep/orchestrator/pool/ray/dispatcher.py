@@ -33,10 +33,13 @@ from freshsweep.orchestrator.pool.ray.protocol import (
     Reshape,
     Want,
 )
+from freshsweep.orchestrator.pool.ray.remote_files import RemoteFiles
 from freshsweep.system.processes import PACKAGE_PARENT
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Down, Note
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.relocation import SEES_ALL, Sight
+from freshsweep.wire.transfers import Transfer
 
 _SURVEY_S = 1.0
 _PINNED_PATIENCE_S = 60.0
@@ -60,6 +63,8 @@ class _Actor:
     handle: Any
     node: str | None = None
     """Known once Ray has placed it."""
+    awaits_project: bool = False
+    """That may take long."""
     arrival: Arrived | None = None
     asked: float = field(default_factory=time.monotonic)
 
@@ -81,6 +86,7 @@ class Dispatcher:
         gpus = int(has_gpus) if settings.gpus == "auto" else settings.gpus
         self._shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu)
         self._class = actor_class()
+        self._files = RemoteFiles(request.plan, functools.partial(self._tell, None))
         self._actors: dict[int, _Actor] = {}
         self._ids = itertools.count(request.first_id)
         self._shunned: dict[str, str] = {}
@@ -111,6 +117,9 @@ class Dispatcher:
             while not isinstance(message := self._channel.receive(), Close):
                 if isinstance(message, Mail):
                     self._forward(message)
+                elif isinstance(message, Transfer):
+                    handles = {n: actor.handle for n, actor in self._actors.copy().items()}
+                    self._files.take(message, handles)
                 elif isinstance(message, Want):
                     before, self._wanted = self._wanted, message.units
                     if self._wanted > before:
@@ -134,14 +143,18 @@ class Dispatcher:
 
         method.remote(mail.payload).future().add_done_callback(deliver)
 
-    def _then(self, supervisor: int, answer: Any, step: Callable[[int, Any], None]) -> None:
+    def _then(self, supervisor: int, answer: Future[Any], step: Callable[[int, Any], None]) -> None:
         def chore(done: Future[Any]) -> None:
-            if error := done.exception():
+            if supervisor not in self._actors:
+                return
+            if isinstance(error := done.exception(), Refused):
+                self._rule_out(supervisor, str(error))
+            elif error:
                 self._lose(supervisor, error)
-            elif supervisor in self._actors:
+            else:
                 step(supervisor, done.result())
 
-        answer.future().add_done_callback(lambda done: self._chores.put(lambda: chore(done)))
+        answer.add_done_callback(lambda done: self._chores.put(lambda: chore(done)))
 
     def _survey(self) -> None:
         self._nodes.refresh()
@@ -150,6 +163,8 @@ class Dispatcher:
             place = None if actor.arrival else actor.node or actor.request.node
             if place and place not in self._nodes.alive:
                 self._dismiss(Dismiss(supervisor))
+            elif actor.awaits_project:
+                actor.asked = time.monotonic()
             elif place and time.monotonic() - actor.asked > _PINNED_PATIENCE_S:
                 name = self._nodes.names[place]
                 self._tell(None, Note(f"A supervisor on {name} has not started; asking again."))
@@ -206,30 +221,47 @@ class Dispatcher:
             options["label_selector"] = {"ray.io/node-id": where}
         supervisor, handle = next(self._ids), self._class.options(**options).remote()
         self._actors[supervisor] = _Actor(request, handle)
-        plan = self._open.plan
-        paths = [str(path) for path in (plan.home, plan.root, self._open.witness) if path]
-        self._then(supervisor, handle.inspect.remote(PACKAGE_PARENT, paths), self._launch)
+        self._then(supervisor, handle.inspect.remote(PACKAGE_PARENT).future(), self._prepare)
 
-    def _launch(self, supervisor: int, inspection: tuple[Any, ...]) -> None:
+    def _prepare(self, supervisor: int, inspection: tuple[str, dict[str, str] | str]) -> None:
         actor = self._actors[supervisor]
-        node, found, missing = inspection
+        node, found = inspection
         actor.node, actor.asked = node, time.monotonic()
         if node not in self._nodes.names:
             self._nodes.refresh()
         name = self._nodes.names.get(node, node[:6])
-        if objection := self._nodes.objection(found, missing):
-            self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
+        if objection := self._nodes.objection(found):
+            self._rule_out(supervisor, objection)
             return
         request = self._open
         early = self._early_template
         payload = pickle.dumps((request.plan, request.env, request.gpus, early, request.passwords))
         self._early_template, self._ever_served = None, True
 
-        def arrived(_: int, gpus: tuple[str, ...]) -> None:
-            actor.arrival = Arrived(name, gpus, self._slots(actor))
+        def prepared(_: int, gpus: tuple[str, ...]) -> None:
+            launch = functools.partial(self._launch, Arrived(name, gpus, self._slots(actor)))
+            if request.address:
+                actor.awaits_project = True
+                self._then(supervisor, self._files.provide(name, actor.handle), launch)
+            else:
+                launch(supervisor, SEES_ALL)
+
+        self._then(supervisor, actor.handle.prepare.remote(payload, name).future(), prepared)
+
+    def _launch(self, arrival: Arrived, supervisor: int, sight: Sight) -> None:
+        actor = self._actors[supervisor]
+        actor.awaits_project = False
+
+        def arrived(*_: object) -> None:
+            actor.arrival = replace(arrival, slots=self._slots(actor), sight=sight)
             self._tell(supervisor, actor.arrival)
 
-        self._then(supervisor, actor.handle.launch.remote(payload, name), arrived)
+        self._then(supervisor, actor.handle.launch.remote(sight).future(), arrived)
+
+    def _rule_out(self, supervisor: int, objection: str) -> None:
+        node = self._actors[supervisor].node or ""
+        name = self._nodes.names.get(node, node[:6])
+        self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
 
     def _slots(self, actor: _Actor) -> int:
         return sizing.slots(actor.request, self._nodes.alive.get(actor.node or ""), self._shape)

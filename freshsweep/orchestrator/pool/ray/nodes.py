@@ -79,13 +79,8 @@ class Nodes:
             gpus, free_gpus = has.get("GPU", 0), left.get("GPU", 0)
             self.alive[node_id] = Node(node_id, cpus, gpus, cpus - taken, free_gpus)
 
-    def objection(self, found: dict[str, str] | str, missing: list[str]) -> str | None:
+    def objection(self, found: dict[str, str] | str) -> str | None:
         """What a new supervisor found on its node that rules the node out."""
-        if missing:
-            return (
-                f"it cannot see {missing[0]}. The project and the sweep's folder must be shared,"
-                " at the same path on every node"
-            )
         if isinstance(found, str):
             return found
         differences = [

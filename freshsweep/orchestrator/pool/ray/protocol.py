@@ -1,7 +1,6 @@
 """What the driver and its dispatcher say to each other."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.passwords import Spellings
@@ -22,8 +21,6 @@ class Open:
     gpus: tuple[str, ...] | None = None
     """Those of an embedded Ray."""
     early_template: EarlyTemplate | None = None
-    witness: Path | None = None
-    """A new file in the sweep's folder. A node that cannot see it does not share the folder."""
     runtime_env: dict[str, object] | None = field(default=None, repr=False)
     first_id: int = 0
     """Of its supervisors. An earlier dispatcher has used those below."""

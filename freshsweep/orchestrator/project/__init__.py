@@ -1,0 +1,1 @@
+"""Sending the project to the nodes that cannot see it."""

@@ -1,0 +1,1 @@
+"""A node's own copies of what it cannot see: the project, and its trials' folders."""
