@@ -1,4 +1,4 @@
-# One image for the driver, a Ray head and a Ray worker. See docs/clusters.md.
+# One image for the driver, a Ray head and a Ray worker. See docs/deploying.md.
 ARG BASE=pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime
 FROM ${BASE}
 
@@ -9,7 +9,14 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # The environment sees the base's torch and pip, and leaves the system's packages alone.
-RUN python -m venv --system-site-packages --without-pip /opt/venv
+# The base's Python programs, such as torchrun and pip, get copies that run in it.
+RUN python -m venv --system-site-packages --without-pip /opt/venv \
+    && for file in "$(dirname "$(command -v torchrun)")"/*; do \
+        copy="/opt/venv/bin/${file##*/}"; \
+        if [ -f "$file" ] && [ ! -e "$copy" ] && sed -n '/^#!.*python/q0; q1' "$file"; then \
+            sed '1c #!/opt/venv/bin/python' "$file" > "$copy" && chmod +x "$copy"; \
+        fi; \
+    done
 ENV PATH=/opt/venv/bin:${PATH}
 
 # ray[default] adds Ray's dashboard and job server, which KubeRay needs.

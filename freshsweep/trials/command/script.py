@@ -19,16 +19,22 @@ from pathlib import Path
 from types import ModuleType
 
 from freshsweep.system.user_code import is_user_file
+from freshsweep.trials.command.launchers import own_launcher
 
 PRUNE_SIGNAL = signal.SIGRTMAX - 3
 """Makes a forked script unwind, so that it closes its files and gives its exact peaks."""
 
+_PYTHONS = ("python", "python3")
 # These start further interpreters, and gain nothing from being forked.
 _LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch", "accelerate.", "deepspeed.")
 
 
 def resolve_python(argv: Sequence[str]) -> list[str]:
-    return [sys.executable if argv[0] in ("python", "python3") else argv[0], *argv[1:]]
+    """`python`, and a launcher among its packages, mean the sweep's own interpreter."""
+    if argv[0] in _PYTHONS:
+        return [sys.executable, *argv[1:]]
+    launcher = own_launcher(argv[0])
+    return [sys.executable, str(launcher), *argv[1:]] if launcher else list(argv)
 
 
 def _source_of(file: str | Path) -> bytes:
@@ -46,10 +52,10 @@ class Script:
     @classmethod
     def parse(cls, argv: Sequence[str]) -> Script | None:
         """None if the command must be executed: another program, or Python with options."""
-        program, *rest = resolve_python(argv)
+        program, *rest = argv
         if rest[:1] == ["-u"]:
             del rest[0]
-        if program != sys.executable or not rest:
+        if program not in (*_PYTHONS, sys.executable) or not rest:
             return None
         if rest[0] == "-m" and len(rest) > 1 and not rest[1].startswith(_LAUNCHERS):
             return cls(rest[1], True, tuple(rest[2:]))
