@@ -16,7 +16,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
 from freshsweep.orchestrator.folder.full_disk import advising_keep
 from freshsweep.orchestrator.run import Run
-from freshsweep.orchestrator.study import resume
+from freshsweep.orchestrator.study import network_sqlite, resume
 from freshsweep.storage import backends, journals, lookup, optuna_compat
 from freshsweep.storage.format import study_header
 from freshsweep.storage.held import holding
@@ -44,7 +44,10 @@ def open_study(
     with ExitStack() as stack:
         with backends.refusing(backends.url_of(storage) or "of the study"):
             stack.enter_context(holding(lock, name, lambda: storage, patience))
-        yield stack.enter_context(_entered(Run(study, lock, folder, observer, seed), patience))
+        run = stack.enter_context(_entered(Run(study, lock, folder, observer, seed), patience))
+        if warning := network_sqlite.warning_about(backends.url_of(storage), None):
+            run.warn_once(warning)
+        yield run
 
 
 @contextmanager
@@ -62,6 +65,8 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
                         on_file, name, lambda: backends.open_storage(url, create=False), patience
                     )
                 )
+            if moved := network_sqlite.move_if_asked(config, pause):
+                observer.note(moved)
             storage = patience.call(lambda: backends.connect(url, create=True), faults.is_stall)
             patience = Patience(storage, pause)
             patience.call(lambda: journals.mend(storage))
@@ -76,6 +81,8 @@ def open_config(config: Config, observer: Observer) -> Iterator[Run]:
         )
         study.sampler = make_sampler(config, run.seed, len(run.mirror.trials))
         study.pruner = make_pruner(config, run.seed)
+        if warning := network_sqlite.warning_about(url, config):
+            run.warn_once(warning)
         yield run
 
 
