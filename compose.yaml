@@ -1,4 +1,4 @@
-# A Ray cluster on one machine, with PostgreSQL and optuna-dashboard. See docs/clusters.md.
+# A Ray cluster on one machine, with PostgreSQL and optuna-dashboard. See docs/deploying.md.
 #
 #   docker compose up --build --wait
 #   docker compose exec head freshsweep run configs/digits.yaml gpus=1 'storage=${STORAGE_URL}'
@@ -27,7 +27,7 @@ x-node: &node
   <<: *image
   shm_size: 8gb # DataLoader workers and NCCL pass tensors through /dev/shm.
   volumes:
-    - ${PROJECT:-.}:/project # The code and the sweep's folder, at the same path on each node.
+    - ${PROJECT:-.}:/project # Both see the code and the sweep's folder, so nothing is copied.
   healthcheck:
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:52365/api/local_raylet_healthz"]
     interval: 5s

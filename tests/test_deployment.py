@@ -13,9 +13,11 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
+from freshsweep.config import load_config
 from freshsweep.storage.optuna_compat import TESTED
 
 ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SECRET = re.compile("PASSWORD|TOKEN")
 
 
@@ -34,8 +36,13 @@ def services():
 
 
 @pytest.fixture
-def cluster():
-    return yaml.safe_load((ROOT / "configs/kuberay.yaml").read_text())["spec"]["rayClusterSpec"]
+def job():
+    return yaml.safe_load((ROOT / "configs/kuberay.yaml").read_text())["spec"]
+
+
+@pytest.fixture
+def cluster(job):
+    return job["rayClusterSpec"]
 
 
 def test_the_image_is_not_root_and_asks_for_a_token_that_it_does_not_hold():
@@ -44,6 +51,19 @@ def test_the_image_is_not_root_and_asks_for_a_token_that_it_does_not_hold():
     assert int(build_argument("USER_ID")) > 0
     assert any("RAY_AUTH_MODE=token" in step for step in steps)
     assert [step for step in steps if SECRET.search(step)] == []
+
+
+def test_in_the_image_the_bases_python_programs_run_in_the_venv(tmp_path):
+    (base := tmp_path / "base").mkdir()
+    (base / "python").symlink_to(sys.executable)
+    (base / "torchrun").write_text(f"#!{sys.executable}\nimport sys\nprint(sys.prefix)\n")
+    (base / "torchrun").chmod(0o755)
+    (base / "other").write_text("#!/bin/sh\n#!python\n")
+    (step,) = (step for step in lines("Dockerfile") if "-m venv" in step)
+    command = step.removeprefix("RUN").replace("/opt/venv", str(upper := tmp_path / "venv"))
+    subprocess.run(["sh", "-c", command], env={"PATH": f"{base}:{os.defpath}"}, check=True)
+    assert subprocess.check_output([upper / "bin/torchrun"], text=True) == f"{upper}\n"
+    assert not (upper / "bin/other").exists()
 
 
 def test_a_build_sees_what_it_copies_and_nothing_else():
@@ -82,7 +102,19 @@ def test_the_kubernetes_cluster_has_a_token_and_matches_the_image(cluster):
         pod = group["template"]["spec"]
         assert pod["securityContext"]["runAsNonRoot"] is True
         assert pod["securityContext"]["runAsUser"] == int(build_argument("USER_ID"))
-        assert {"name": "project", "mountPath": "/project"} in pod["containers"][0]["volumeMounts"]
+
+
+def test_on_kubernetes_only_the_head_has_the_claim_and_trials_stay_below_a_pods_limit(job, cluster):
+    head = cluster["headGroupSpec"]["template"]["spec"]
+    assert {"name": "project", "mountPath": "/project"} in head["containers"][0]["volumeMounts"]
+    _, _, target, *keys = job["entrypoint"].replace("/project/", f"{ROOT}/").split()
+    config = load_config(target, keys)
+    for group in cluster["workerGroupSpecs"]:
+        pod = group["template"]["spec"]
+        assert not any("persistentVolumeClaim" in volume for volume in pod["volumes"])
+        limits = pod["containers"][0]["resources"]["limits"]
+        at_once = int(limits["nvidia.com/gpu"]) // config.gpus
+        assert 0 < at_once * config.host_memory < int(limits["memory"].removesuffix("Gi")) << 30
 
 
 def test_the_slurm_job_draws_a_token_and_leaves_other_jobs_alone():
@@ -93,9 +125,8 @@ def test_the_slurm_job_draws_a_token_and_leaves_other_jobs_alone():
 
 
 def declared(*extras):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    optional = [text for extra in extras for text in project["optional-dependencies"][extra]]
-    return [Requirement(text) for text in project["dependencies"] + optional]
+    optional = [text for extra in extras for text in PROJECT["optional-dependencies"][extra]]
+    return [Requirement(text) for text in PROJECT["dependencies"] + optional]
 
 
 def test_the_pins_lie_within_the_declared_ranges_and_the_image_has_the_same():
