@@ -7,14 +7,19 @@ unexport PYTHONDONTWRITEBYTECODE
 WRAPPER ?=
 TESTS ?=
 
-.PHONY: demo test lint setup test-versions setup-versions test-oldest test-newest
+.PHONY: demo test test-network lint setup test-versions setup-versions test-oldest test-newest
 
 demo: .venv/demo-ready
 	$(BIN)/freshsweep run configs/digits.yaml
 
 # Many tests wait for a process, so three at once keep two cores busy.
 test: setup
-	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(TESTS)
+	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder \
+		--ignore tests/network $(TESTS)
+
+# Clusters whose nodes each have a network and a disk of their own. Making those takes root.
+test-network: setup
+	$(WRAPPER) $(BIN)/python -m pytest $(or $(TESTS),tests/network)
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -56,6 +56,7 @@ class Cli:
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"}
         self.env[MARK] = uuid.uuid4().hex
+        self.prefix = ()
         self._program = ("-m", "freshsweep")
 
     def without_ray(self):
@@ -69,9 +70,9 @@ class Cli:
         path.write_text(textwrap.dedent(text))
         return path
 
-    def start_python(self, *args, env=None, prefix=(), **options):
+    def start_python(self, *args, env=None, prefix=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        command = [*prefix, sys.executable, *map(str, args)]
+        command = [*(self.prefix if prefix is None else prefix), sys.executable, *map(str, args)]
         return subprocess.Popen(command, cwd=self.folder, env=self.env | (env or {}), **options)
 
     def start(self, *args, **options):

@@ -8,6 +8,9 @@ command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2
 command -v mariadbd >/dev/null || [ -x /usr/sbin/mariadbd ] || missing="$missing mariadb-server-core"
 command -v pgbouncer >/dev/null || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
 command -v chromium >/dev/null || missing="$missing chromium"
+command -v ip >/dev/null || [ -x /usr/sbin/ip ] || missing="$missing iproute2"
+command -v vde_switch >/dev/null || missing="$missing vde-switch"
+command -v wirefilter >/dev/null || missing="$missing vde-wirefilter"
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

@@ -1,6 +1,7 @@
-"""A real Ray cluster on loopback, with token authentication and declared GPUs.
+"""A real Ray cluster, with token authentication and declared GPUs.
 
-Each node is a process tree of its own, so that it can be killed whole.
+Each node is a process tree of its own, so that it can be killed whole. The nodes are all on
+loopback, or all on the hosts of a `Network`.
 """
 
 import json
@@ -32,7 +33,7 @@ signal.pause()
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, env=None):
         self._scratch = embedded.make_scratch()
         self._variables = embedded.variables(self._scratch) | {
             "RAY_health_check_failure_threshold": "5",
@@ -40,6 +41,7 @@ class Cluster:
             "RAY_prestart_worker_first_driver": "0",
             "RAY_enable_worker_prestart": "0",
         }
+        self._variables |= env or {}
         self.nodes = []
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -60,15 +62,26 @@ class Cluster:
             self.kill(node)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def add(self, cpus, gpus=0, env=None):
+    def add(self, cpus, gpus=0, env=None, host=None):
         """The first node is the head."""
+        ip, prefix = (host.address, host.prefix) if host else ("127.0.0.1", ())
+        if host:
+            self._variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+            if not host.path(self._scratch).exists():
+                # It has the file that keeps Ray from asking the cloud metadata services.
+                host.path(self._scratch).mkdir()
+                for file in Path(self._scratch).glob("*.yaml"):
+                    shutil.copy(file, host.path(file))
+        if not self.nodes:
+            self.address = f"{ip}:{self._port}"
         where = {"gcs_address": self.address} if self.nodes else {"gcs_server_port": self._port}
-        options = {"num_cpus": cpus, "num_gpus": gpus, "node_ip_address": "127.0.0.1", **where}
+        options = {"num_cpus": cpus, "num_gpus": gpus, "node_ip_address": ip, **where}
         variables = self._variables | (env or {})
         variables.pop("CUDA_VISIBLE_DEVICES", None)
         with open(Path(self._scratch, "nodes.log"), "ab") as log:
-            command = [sys.executable, "-c", _NODE, json.dumps(options)]
-            node = subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=log)
+            command = [*prefix, sys.executable, "-c", _NODE, json.dumps(options)]
+            pipes = {"stdout": subprocess.PIPE, "stderr": log}
+            node = subprocess.Popen(command, cwd=self._scratch, env=variables, **pipes)
         self.nodes.append(node)
         with node.stdout:
             if node.stdout.readline() != b"ready\n":
