@@ -31,17 +31,15 @@ class RunCode:
     def make_copy(self) -> None:
         for stale in self._plan.dir.glob(SweepPaths(Path()).code_copy("*").name):
             shutil.rmtree(stale, ignore_errors=True)
-        sources = import_graph.reachable(_starts(self._plan), *self._plan.code_folders)
+        sources = import_graph.reachable(first_files(self._plan), *self._plan.code_folders)
         self.digests = {path: user_code.digest(source) for path, source in sources.items()}
         self._common = set(map(os.path.realpath, sources))
         self._shell_scripts = {p for p, text in sources.items() if import_graph.is_shell(p, text)}
         try:
             for path, source in (dict(_neighbours(sources)) | sources).items():
                 self._kept.keep(path, source)
-            (site := self._plan.code_copy / kept_code.SITE).mkdir(parents=True)
+            self._kept.complete()
             (self._plan.code_copy / ".gitignore").write_text("*\n")  # `git stash -u` spares it.
-            (site / "__pycache__").mkdir()  # Made later, it would make the copy seem younger.
-            shutil.copyfile(kept_code.__file__, site / "sitecustomize.py")
         except OSError as error:
             problem = f"{self._plan.dir}: {error.strerror}"
             raise Refused(f"The run's copy of your code cannot be written to {problem}") from None
@@ -101,7 +99,8 @@ class RunCode:
         return before != self._looked_at[path]
 
     def _digest_of_copy(self, path: str) -> str | None:
-        if path not in self.digests and (copy := self._kept.copy_of(path)):
+        """A node with a copy of its own has not added to this one what its trials have loaded."""
+        if path not in self.digests and (copy := self._kept.adopt(path)):
             self.digests[path] = user_code.digest(Path(copy).read_bytes())
         return self.digests.get(path)
 
@@ -126,7 +125,8 @@ def _changed(paths: list[str]) -> str:
     return f"{names} {'have' if ', ' in names else 'has'} changed"
 
 
-def _starts(plan: Plan) -> Iterator[Path]:
+def first_files(plan: Plan) -> Iterator[Path]:
+    """Where the user's code could begin. Not all of them exist."""
     objective = plan.objective
     if isinstance(objective, FromCaller):
         return map(Path, objective.files)

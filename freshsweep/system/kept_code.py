@@ -20,6 +20,8 @@ from typing import Any
 SITE = "site"
 """The folder in which this module lies as `sitecustomize`. Its age is that of the copy."""
 
+_DRAFT = ".draft"
+
 LOADED: set[str] = set()
 """The user's files that this process has run."""
 
@@ -43,7 +45,7 @@ def _names(path: str) -> list[str]:
 
 def _write(place: str, data: bytes, mode: int) -> None:
     os.makedirs(os.path.dirname(place), exist_ok=True)
-    draft = f"{place}.{os.urandom(8).hex()}"
+    draft = f"{place}.{os.urandom(8).hex()}{_DRAFT}"
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
         file.write(data)
     os.replace(draft, place)
@@ -74,6 +76,19 @@ class KeptCode:
         _write(self._place(real), source, os.stat(path).st_mode & 0o777)
         for name in set(_names(path)) - {real}:
             _write(f"{self.folder}/links{name}", os.fsencode(real), 0o666)
+
+    def complete(self) -> None:
+        """Files that change from now on are newer than the copy."""
+        site = f"{self.folder}/{SITE}"
+        os.makedirs(f"{site}/__pycache__")  # Made later, it would make the copy seem younger.
+        with open(__file__, "rb") as this:
+            _write(f"{site}/sitecustomize.py", this.read(), 0o666)
+
+    def originals(self) -> list[str]:
+        """The files that it has a copy of."""
+        top = self._place("")
+        found = (f"{folder}/{name}" for folder, _, names in os.walk(top) for name in names)
+        return sorted(place.removeprefix(top) for place in found if not place.endswith(_DRAFT))
 
     def install(self) -> None:
         get_code, open_code, open_source = SourceFileLoader.get_code, io.open_code, tokenize.open
@@ -132,13 +147,20 @@ class KeptCode:
             return os.stat(path).st_ctime_ns > os.stat(f"{self.folder}/{SITE}").st_ctime_ns
         return True
 
+    def _is_source(self, path: str) -> bool:
+        return path.endswith(".py") and self._is_users(os.path.abspath(path))
+
     def _to_run(self, path: str) -> str | None:
         """A file that is newer than the copy and not in it is taken to be a trial's own work."""
-        if not (path.endswith(".py") and self._is_users(os.path.abspath(path))):
+        if not self._is_source(path):
             return None
-        LOADED.add(real := self._original(path))
-        if os.path.isfile(place := self._place(real)):
-            return place
+        LOADED.add(self._original(path))
+        return self.adopt(path)
+
+    def adopt(self, path: str) -> str | None:
+        """Its copy, which is made now if it is Python and has not changed since the run began."""
+        if (copy := self.copy_of(path)) or not self._is_source(path):
+            return copy
         source = _read(path)
         if source is not None and not self._is_new(path):
             with suppress(OSError):

@@ -35,8 +35,7 @@ class Misplaced:
 
     def hint(self, error: str) -> str | None:
         """For an error with its traceback or last output. Each fix is given once."""
-        headline, *rest = error.splitlines() or [""]
-        lines = [headline, *[line for line in rest if line[:1].strip()][-_LAST_LINES:]]
+        lines = telling_lines(error)
         for fact, fix in itertools.chain(self._packages(lines), self._files(lines)):
             if fix in self._said:
                 return None
@@ -47,6 +46,9 @@ class Misplaced:
     def explained(self, error: str) -> str:
         return "\n".join(filter(None, (error, self.hint(error))))
 
+    def _setting(self, key: str, value: str) -> str:
+        return how_to_set(key, value, self._plan, self._source)
+
     def _nearby(self) -> list[Path]:
         """Other folders that the code may have been written for, the likeliest first."""
         root, home = self._plan.root, self._plan.home or self._plan.root
@@ -56,17 +58,12 @@ class Misplaced:
         return list(dict.fromkeys([root, self._started_in, home, *beside, *above]))
 
     def _packages(self, lines: list[str]) -> Iterator[tuple[str, str]]:
-        failed = (line for line in lines if ModuleNotFoundError.__name__ in line)
-        names = [name for line in failed for _, name in _QUOTED.findall(line)]
-        for option, name in itertools.pairwise(self._argv):
-            is_named = option == "-m" and any(name.partition(".")[0] in line for line in lines)
-            names += [name] * (is_named and not _is_installed(name))
         searched = (self._plan.root, *self._plan.python_path)
-        for name in names:
-            if any(_has_module(folder, name) for folder in searched):
+        for name in missing_modules(lines, self._argv):
+            if any(has_module(folder, name) for folder in searched):
                 continue
             for folder in (place for base in self._nearby() for place in (base / "src", base)):
-                if _has_module(folder, name):
+                if has_module(folder, name):
                     entries = (*self._plan.python_path, folder)
                     path = ":".join(os.path.relpath(entry, self._plan.root) for entry in entries)
                     fact = f"{name} is in {folder}, where Python does not look for it."
@@ -75,7 +72,7 @@ class Misplaced:
     def _files(self, lines: list[str]) -> Iterator[tuple[str, str]]:
         root, nearby = self._plan.root, self._nearby()
         own = {os.path.basename(word) for word in self._argv if word.endswith(".py")}
-        for text in dict.fromkeys(text for line in lines for text in _possible_paths(line)):
+        for text in dict.fromkeys(text for line in lines for text in possible_paths(line)):
             path = text.removeprefix(f"{root}/").removeprefix(f"{os.path.realpath(root)}/")
             if os.path.isabs(path) or path in own or os.path.exists(root / path):
                 continue  # A program names itself in its errors.
@@ -85,17 +82,34 @@ class Misplaced:
                 also = ", and write the command's paths from there" * bool(self._argv)
                 yield fact, f"{self._setting('cwd', os.path.relpath(folder, base))}{also}."
 
-    def _setting(self, key: str, value: str) -> str:
-        """In the form that this sweep was given in."""
-        key, dot, name = (whole := key).partition(".")
-        quoted = json.dumps(value, ensure_ascii=False)
-        if isinstance(self._plan.objective, FromCaller):
-            argument = f'{{"{name}": {quoted}}}' if dot else quoted
-            return f"Pass `{key}={argument}` to optimize"
-        if self._source is None:
-            return f"Add `{whole}={shlex.quote(value)}` to the command"
-        written = value if re.fullmatch(r"[\w./-]+", value) else quoted
-        return f"Set `{key}: {f'{{{name}: {written}}}' if dot else written}` in {self._source.name}"
+
+def how_to_set(key: str, value: str | list[str], plan: Plan, source: Path | None) -> str:
+    """In the form that this sweep was given in. `source` is the config file."""
+    key, dot, name = (whole := key).partition(".")
+    quoted = json.dumps(value, ensure_ascii=False)
+    if isinstance(plan.objective, FromCaller):
+        argument = f'{{"{name}": {quoted}}}' if dot else quoted
+        return f"Pass `{key}={argument}` to optimize"
+    text = value if isinstance(value, str) else quoted
+    if source is None:
+        return f"Add `{whole}={shlex.quote(text)}` to the command"
+    written = text if re.fullmatch(r"[\w./-]+", text) else quoted
+    return f"Set `{key}: {f'{{{name}: {written}}}' if dot else written}` in {source.name}"
+
+
+def telling_lines(error: str) -> list[str]:
+    """Its headline, and the last lines that are no part of a stack."""
+    headline, *rest = error.splitlines() or [""]
+    return [headline, *[line for line in rest if line[:1].strip()][-_LAST_LINES:]]
+
+
+def missing_modules(lines: list[str], argv: tuple[str, ...]) -> list[str]:
+    failed = (line for line in lines if ModuleNotFoundError.__name__ in line)
+    names = [name for line in failed for _, name in _QUOTED.findall(line)]
+    for option, name in itertools.pairwise(argv):
+        is_named = option == "-m" and any(name.partition(".")[0] in line for line in lines)
+        names += [name] * (is_named and not _is_installed(name))
+    return names
 
 
 def _words_of(plan: Plan) -> tuple[str, ...]:
@@ -114,7 +128,7 @@ def _within_project(folder: Path) -> Iterator[Path]:
         yield (folder := parent)
 
 
-def _possible_paths(line: str) -> Iterator[str]:
+def possible_paths(line: str) -> Iterator[str]:
     """A plain word counts only where Python says that a file is missing."""
     is_missing = FileNotFoundError.__name__ in line
     yield from (text for _, text in _QUOTED.findall(line) if is_missing or _PATH.search(text))
@@ -125,7 +139,7 @@ def _possible_paths(line: str) -> Iterator[str]:
             yield text
 
 
-def _has_module(folder: Path, name: str) -> bool:
+def has_module(folder: Path, name: str) -> bool:
     if not all(part.isidentifier() for part in name.split(".")):
         return False
     place = folder.joinpath(*name.split("."))

@@ -16,7 +16,7 @@ from freshsweep.system.torch_switches import apply_flags, read_flags
 from freshsweep.trials.function import uses
 from freshsweep.trials.function.importing import Objective
 from freshsweep.trials.shipping.library_state import apply_setup, read_setup
-from freshsweep.trials.shipping.pickling import ScriptPickler, ScriptUnpickler
+from freshsweep.trials.shipping.pickling import ScriptPickler, ScriptUnpickler, pickled
 from freshsweep.trials.shipping.python_settings import python_settings
 from freshsweep.trials.shipping.setup_lines import imported_for_effect
 from freshsweep.trials.shipping.user_globals import Restorer, read_globals
@@ -74,9 +74,9 @@ def unpack(shipped: Shipped, study: optuna.Study) -> tuple[Objective, list[str]]
     apply_flags(flags, doubts)
     setup, settings = unpickler.load()
     doubts += apply_setup(setup, study)
-    for name, pickled in settings:
+    for name, setting in settings:
         with doubts.on_failure(f"The trials do not get {name}"):
-            call = pickled if isinstance(pickled, str) else ScriptUnpickler(pickled, study).load()
+            call = setting if isinstance(setting, str) else ScriptUnpickler(setting, study).load()
             if isinstance(call, str):
                 raise TypeError(call)
             call()
@@ -86,10 +86,9 @@ def unpack(shipped: Shipped, study: optuna.Study) -> tuple[Objective, list[str]]
 def _pickled(value: Any, study: optuna.Study) -> bytes | str:
     """Text says why it cannot be."""
     try:
-        ScriptPickler(file := io.BytesIO(), study).dump(value)
+        return pickled(value, study)
     except Exception as error:
         return str(error)
-    return file.getvalue()
 
 
 def _culprit(objective: Objective, study: optuna.Study) -> str:

@@ -10,6 +10,7 @@ import pkgutil
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import PosixPath, PurePosixPath
 from types import CodeType, FunctionType
 from typing import IO, Any
 
@@ -18,12 +19,16 @@ import optuna
 
 from freshsweep.audit.names import is_a, module_of
 from freshsweep.storage.optuna_compat import storage_of
+from freshsweep.wire.relocation import Relocation
 
 _LOCKS = {type(threading.Lock()): "threading:Lock", type(threading.RLock()): "threading:RLock"}
 
 
 class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out the study, and the dict of `__main__`: a worker has its own of each."""
+    """Leaves out the study, and the dict of `__main__`: a worker has its own of each.
+
+    Text that may hold a path is set apart, for a node that has the project in another place.
+    """
 
     def __init__(self, file: IO[bytes], study: optuna.Study) -> None:
         super().__init__(file)
@@ -41,11 +46,13 @@ class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.defined_in_main: list[Any] = []
 
     def persistent_id(self, obj: Any) -> str | None:
-        return self._swapped.get(id(obj))
+        return obj if type(obj) is str and "/" in obj else self._swapped.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:  # cloudpickle would drop its file's name.
-            return marshal.loads, (marshal.dumps(obj),)
+            return _code, (marshal.dumps(obj), obj.co_filename)
+        if type(obj) in (PosixPath, PurePosixPath):  # It would be pickled part by part.
+            return type(obj), (str(obj),)
         if type(obj) in _LOCKS:
             return _new, (_LOCKS[type(obj)],)
         if _is_log(obj):  # The caller must not write over the trials' lines afterwards.
@@ -60,13 +67,32 @@ class ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class ScriptUnpickler(pickle.Unpickler):
+    moved = Relocation()
+    """That of this process's node."""
+
     def __init__(self, pickled: bytes, study: optuna.Study) -> None:
         super().__init__(io.BytesIO(pickled))
         self._swapped = {"study": study, "storage": storage_of(study)}
 
     def persistent_load(self, pid: str) -> Any:
+        if "/" in pid:
+            return self.moved.there(pid)
         own = {"main": vars(sys.modules["__main__"]), "stdout": sys.stdout, "stderr": sys.stderr}
         return (self._swapped | own)[pid]
+
+
+def pickled(value: Any, study: optuna.Study) -> bytes:
+    ScriptPickler(file := io.BytesIO(), study).dump(value)
+    return file.getvalue()
+
+
+def _code(marshalled: bytes, file: str) -> CodeType:
+    def in_file(code: CodeType) -> CodeType:
+        constants = (in_file(one) if type(one) is CodeType else one for one in code.co_consts)
+        return code.replace(co_filename=file, co_consts=tuple(constants))
+
+    code: CodeType = marshal.loads(marshalled)
+    return code if code.co_filename == file else in_file(code)
 
 
 def _new(kind: str) -> object:

@@ -7,7 +7,6 @@ by its type, and a difference is warned of.
 import argparse
 import dataclasses
 import importlib.machinery
-import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
@@ -19,6 +18,7 @@ import optuna
 
 from freshsweep.audit.names import SCALARS
 from freshsweep.system.user_code import user_modules
+from freshsweep.trials.shipping.pickling import ScriptUnpickler, pickled
 
 _MOST_ITEMS = 100_000
 _MISSING = object()
@@ -46,7 +46,7 @@ def read_globals(study: optuna.Study) -> dict[str, ModuleGlobals]:
             if value is study:
                 held.studies.append(address)
             elif is_plain(value):
-                held.values[address] = pickle.dumps(value)
+                held.values[address] = pickled(value, study)
             elif not isinstance(value, ModuleType):
                 held.types[address] = _type_name(value)
     return taken
@@ -117,8 +117,8 @@ class Restorer:
     def _restore(self, module: ModuleType, held: ModuleGlobals) -> None:
         for address in held.studies:
             _assign(module, address, self._study)
-        for address, pickled in held.values.items():
-            _assign(module, address, pickle.loads(pickled))
+        for address, value in held.values.items():
+            _assign(module, address, ScriptUnpickler(value, self._study).load())
         for (name,), expected in held.types.items():
             found = vars(module).get(name, _MISSING)
             if found is _MISSING or _type_name(found) != expected:

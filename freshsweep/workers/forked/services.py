@@ -10,6 +10,7 @@ from freshsweep.system import kept_code, node_store, procfs, user_code
 from freshsweep.trials import nesting, siblings
 from freshsweep.trials.caching import scope
 from freshsweep.trials.pools import inheritance, interception
+from freshsweep.trials.shipping.pickling import ScriptUnpickler
 from freshsweep.wire.plan import Command, Plan
 
 
@@ -21,6 +22,7 @@ def install(plan: Plan) -> None:
         entries = filter(None, (site, os.environ.get("PYTHONPATH")))
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
     _extend_path(plan)
+    ScriptUnpickler.moved = plan.moved
     folder = node_store.folder_of(plan.run_id, os.environ)
     node_store.hold(folder)  # Until the template ends.
     is_command = isinstance(plan.objective, Command)
