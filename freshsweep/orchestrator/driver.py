@@ -14,6 +14,7 @@ from freshsweep.orchestrator.inbox import Arrival, Signalled, Timer
 from freshsweep.orchestrator.life import TrialLife
 from freshsweep.orchestrator.pool.concurrency import width_in_words
 from freshsweep.orchestrator.pool.interface import Arrived, News, Pool
+from freshsweep.orchestrator.project.absences import ProjectPacked
 from freshsweep.orchestrator.replies import Replies
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
@@ -22,8 +23,20 @@ from freshsweep.orchestrator.study.proposals import Proposals
 from freshsweep.orchestrator.supervisors import Supervisors
 from freshsweep.system.machine import usable_cpus
 from freshsweep.wire.attempt_result import Result
-from freshsweep.wire.messages import Assigned, Call, Down, Ended, Imported, Note, Pulse, Retime
+from freshsweep.wire.messages import (
+    Assigned,
+    Call,
+    Down,
+    Ended,
+    Imported,
+    Note,
+    Output,
+    Pulse,
+    Reply,
+    Retime,
+)
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.transfers import BringCheckpoint, Transferred
 
 _MOST_WANTED = 100_000
 _SKIPPING_S = 0.25
@@ -150,9 +163,17 @@ class Driver:
                     self._pool.send(sender, Retime(self._plan.settings.trial_timeout))
             case News(sender, Down() as down):
                 if down.for_good:
-                    down = Down(self._life.misplaced.explained(down.reason), for_good=True)
+                    why = self._life.absence(down.reason, self._supervisors.by_id.get(sender))
+                    reason = "\n".join(filter(None, (down.reason, why)))
+                    down = Down(self._life.misplaced.explained(reason), for_good=True)
                 if lost := self._supervisors.lost(sender, down):
                     self._life.supervisor_lost(lost, down)
+            case News(_, ProjectPacked() as packed):
+                self._life.absences.packed(packed)
+            case News(_, Transferred() as news) if trial := self._table.attempt(news.key):
+                self._life.transferred(trial, news)
+            case News(_, Reply() as reply) if trial := self._table.attempt(reply.key):
+                self._pool.send(trial.parts[0].supervisor.id, reply)
             case News(sender, event) if sender in self._supervisors.by_id:
                 self._hear(self._supervisors.by_id[sender], event)  # Others were given up.
 
@@ -167,6 +188,10 @@ class Driver:
                 self._life.usage.add_pulse(event)
             case Assigned() if found := self._table.find(event.key, supervisor):
                 self._life.assigned(*found, event)
+            case Output():
+                self._life.parts.logs.take(event)
+            case Call(mark="rest") if self._table.find(event.key, supervisor):
+                self._pool.transfer(BringCheckpoint(event.key, event))
             case Call() if found := self._table.find(event.key, supervisor):
                 self._replies.answer(found[0], event)
             case Ended() if found := self._table.find(event.key, supervisor):

@@ -14,7 +14,9 @@ from freshsweep.orchestrator.folder.misplaced import Misplaced
 from freshsweep.orchestrator.folder.rewrites import Rewrites
 from freshsweep.orchestrator.foresight import Foresight, as_skipped
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.parts import Parts, lost
 from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.project.absences import Absences
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.state import (
@@ -29,10 +31,11 @@ from freshsweep.orchestrator.study.ledger import Ledger
 from freshsweep.storage.format import record_of
 from freshsweep.storage.outside import OUTCOMES
 from freshsweep.trials import wandb_runs
-from freshsweep.wire.attempt_result import Failure, Result
+from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.folding import fold_parts
-from freshsweep.wire.messages import Assigned, Down, Ended, Meeting, Stop, Task
+from freshsweep.wire.messages import Assigned, Down, Ended, Task
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.transfers import Transferred
 
 
 class TrialLife:
@@ -51,14 +54,15 @@ class TrialLife:
     ) -> None:
         self._foresight = foresight
         self.misplaced = Misplaced(plan, run.source)
+        self.absences = Absences(plan, run.source)
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
+        self.parts = Parts(plan, pool)
         self._run, self._plan, self._goal, self._code = run, plan, goal, code
-        self._pool, self._table, self._supervisors = pool, table, supervisors
+        self._table, self._supervisors = table, supervisors
         self._ledger = Ledger(run, plan)
         self._rewrites = Rewrites(plan)
         self._opinions = SecondOpinions()
-        self._ranks_a_part = plan.ranks or 1
         self._objective_has_started = False
 
     def retune(self, plan: Plan) -> None:
@@ -73,8 +77,9 @@ class TrialLife:
         trial.stopped = stopped
         if trial.phase is Phase.QUEUED:
             self._finish(trial, stopped)
-        for part in (part for part in trial.parts if not part.end):
-            self._pool.send(part.supervisor.id, Stop(trial.key, stopped))
+        else:
+            self.parts.stop(trial, stopped)
+            self._go_on_if_over(trial)
 
     def take_on(self, trial: ActiveTrial) -> None:
         """Queue a proposed trial, unless it is skipped, or seems to have killed earlier drivers."""
@@ -82,7 +87,7 @@ class TrialLife:
         died = f"The driver has died {deaths} times in a row while trial {trial.number} ran"
         if deaths >= retry.MOST_DRIVER_DEATHS:
             advice = "If the trial used up the container's memory, set host_memory below its limit."
-            self._finish(trial, _lost(f"{died}. {advice}"))
+            self._finish(trial, lost(f"{died}. {advice}"))
             return
         if self._review(trial) is not None:
             self._finish(trial, as_skipped(trial, Result("skipped")))
@@ -109,22 +114,13 @@ class TrialLife:
         self._table.move(trial, Phase.RUNNING, f"attempt {trial.key[1]} on {places}")
         at_once = len(self._table.having(Phase.RUNNING))
         self.usage.most_at_once = max(self.usage.most_at_once, at_once)
-        for index, part in enumerate(parts):
-            width = int(min(widths[index], self._plan.limit)) if self._goal.trials > 0 else 0
-            alone, rank = trial.alone is not None, index * self._ranks_a_part
-            task = Task(trial.key, trial.entry.seed, pickled, alone, width, rank)
-            part.unsent = replace(task, descent=trial.descent)
-        self._send(parts[0])
-
-    def _send(self, part: Part, meeting: Meeting | None = None) -> None:
-        if task := part.unsent:
-            part.unsent = None
-            self._pool.send(part.supervisor.id, replace(task, meeting=meeting))
+        task = Task(trial.key, trial.entry.seed, pickled, bool(trial.alone), descent=trial.descent)
+        most = self._plan.limit if self._goal.trials > 0 else 0
+        self.parts.start(trial, task, [int(min(width, most)) for width in widths])
 
     def assigned(self, trial: ActiveTrial, part: Part, news: Assigned) -> None:
         worker = news.worker
-        for other in (other for other in trial.parts if not other.end):
-            self._send(other, news.meeting)
+        self.parts.meet(trial, news.meeting)
         self._run.log.write(f"Trial {trial.number} has worker {worker.id}, pid {worker.pid}")
         if part is trial.parts[0]:
             self._ledger.assigned(trial, worker)
@@ -145,17 +141,18 @@ class TrialLife:
             self.part_ended(trial, part, down)
 
     def part_ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
-        """A part that fails stops the others. The attempt is over once the last has ended."""
-        part.end, trial.withheld = end, []
-        for idle in (other for other in trial.parts if other.unsent and not other.end):
-            idle.end = Ended(trial.key, end.result if isinstance(end, Ended) else _lost(end.reason))
+        self.parts.ended(trial, part, end)
+        self._go_on_if_over(trial)
+
+    def transferred(self, trial: ActiveTrial, news: Transferred) -> None:
+        self.parts.transferred(trial, news)
+        self._go_on_if_over(trial)
+
+    def _go_on_if_over(self, trial: ActiveTrial) -> None:
         if self._ledger.is_finished(trial):
             self._yield_to_the_study(trial)
-        elif others := [other for other in trial.parts if not other.end]:
-            result = end.result if isinstance(end, Ended) else _lost(end.reason)
-            if result.outcome != "complete":
-                for other in others:
-                    self._pool.send(other.supervisor.id, Stop(trial.key, result))
+        elif trial.has_open_parts:
+            return
         elif down := next((p.end for p in trial.parts if isinstance(p.end, Down)), None):
             self._lose(trial, down)
         else:
@@ -186,6 +183,7 @@ class TrialLife:
 
     def close(self) -> None:
         """Put the unfinished trials back in the study."""
+        self.parts.logs.close()
         try:
             with suppress(FreshsweepError):  # If they stay RUNNING, the next run finds them too.
                 for trial in self._table:
@@ -201,15 +199,13 @@ class TrialLife:
     def _yield_to_the_study(self, trial: ActiveTrial) -> None:
         """Somebody else has finished the trial. That stands, whatever its attempt comes to."""
         state = self._ledger.stored(trial).state.name
-        running = [part for part in trial.parts if not part.end]
         result = Result(OUTCOMES[state])
         if not trial.is_yielding:
             trial.is_yielding = True
-            stopped = ", so it is stopped" if running else ", and that stands"
+            stopped = ", so it is stopped" if trial.has_open_parts else ", and that stands"
             self._run.note(f"Trial {trial.number} was set to {state} from outside{stopped}.")
-            for part in running:
-                self._pool.send(part.supervisor.id, Stop(trial.key, result))
-        if not running:
+            self.parts.stop(trial, result)
+        if not trial.has_open_parts:
             self._run.mirror.flush()
             self._table.drop(trial, f"set to {state} from outside")
             self._announce(trial, result)
@@ -217,6 +213,9 @@ class TrialLife:
     def _conclude(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
         """`part` is the one whose result stands."""
         result, worker = as_skipped(trial, ended.result), trial.entry.history[-1].worker
+        if (failure := result.failure) and (why := self.absence(str(failure), part.supervisor)):
+            result = replace(result, failure=replace(failure, message=f"{failure.message}\n{why}"))
+            self._run.warn_once(why)
         if trial.waited_s and (duration := result.measured.duration_s):
             result = result.measuring(duration_s=max(duration - trial.waited_s, 0.0))
         ended = replace(ended, result=result, void=ended.void and not trial.screening.skip)
@@ -251,6 +250,10 @@ class TrialLife:
         self._table.move(trial, Phase.QUEUED, why)
         if not ended.void:
             self._run.note(retry.explain(trial.number, result, step))
+
+    def absence(self, error: str, supervisor: SupervisorState | None) -> str | None:
+        """Why the node lacks a file that the error names."""
+        return self.absences.explain(error) if supervisor and not supervisor.sight.project else None
 
     def _obstacle(self, ended: Ended) -> FreshsweepError | None:
         """What would keep every trial from starting, and so must cost none."""
@@ -290,7 +293,7 @@ class TrialLife:
             self._table.move(trial, Phase.QUEUED, "its supervisor was lost")
         else:
             died = f"{trial.losses} supervisors died while they ran this trial."
-            self._finish(trial, _lost(f"{died} {down.reason}"))
+            self._finish(trial, lost(f"{died} {down.reason}"))
 
     def _finish(self, trial: ActiveTrial, result: Result) -> None:
         self._code.check_copy()
@@ -320,7 +323,3 @@ class TrialLife:
         self._run.mirror.flush()  # What the callbacks wrote.
         for follow in self._goal.followers:
             follow(record)
-
-
-def _lost(reason: str) -> Result:
-    return Result("crashed", failure=Failure("Lost", reason))

@@ -107,7 +107,7 @@ class Screening:
 
 @dataclass(eq=False)
 class Part:
-    """One supervisor's share of an attempt. It holds a slot there until it has an `end`."""
+    """One supervisor's share of an attempt. It holds a slot there while it is open."""
 
     supervisor: SupervisorState
     width: int = 1
@@ -117,6 +117,12 @@ class Part:
     granted: Claim = field(default_factory=Claim)
     unsent: Task | None = None
     """The other parts start once the first has said where their ranks are to meet."""
+    is_sending: bool = False
+    """It has ended, and the trial's folder is on its way home."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.end is None or self.is_sending
 
 
 @dataclass(eq=False)
@@ -129,6 +135,8 @@ class ActiveTrial:
     descent: Descent | None = None
     parts: list[Part] = field(default_factory=list)
     """Of its latest attempt in this run."""
+    is_away: bool = False
+    """That attempt has its folder on its nodes."""
     responder: Responder | None = None
     claim: Claim = field(default_factory=Claim)
     withheld: list[Reply] = field(default_factory=list)
@@ -155,8 +163,12 @@ class ActiveTrial:
         gpu, host = self.claim
         return any(gpu > part.granted.gpu or host > part.granted.host for part in self.parts)
 
+    @property
+    def has_open_parts(self) -> bool:
+        return any(part.is_open for part in self.parts)
+
     def open_part(self, supervisor: SupervisorState) -> Part | None:
-        return next((p for p in self.parts if p.supervisor is supervisor and not p.end), None)
+        return next((p for p in self.parts if p.supervisor is supervisor and p.is_open), None)
 
 
 class TrialTable:
@@ -192,15 +204,19 @@ class TrialTable:
     def having(self, phase: Phase) -> list[ActiveTrial]:
         return [trial for trial in self._trials.values() if trial.phase is phase]
 
+    def attempt(self, key: Key) -> ActiveTrial | None:
+        """None if it is over."""
+        trial = self._trials.get(key[0])
+        return trial if trial and trial.key == key and trial.has_open_parts else None
+
     def find(self, key: Key, supervisor: SupervisorState) -> tuple[ActiveTrial, Part] | None:
         """None if that attempt is over there, so that a late word of it changes nothing."""
-        trial = self._trials.get(key[0])
-        if trial and trial.key == key and (part := trial.open_part(supervisor)):
+        if (trial := self.attempt(key)) and (part := trial.open_part(supervisor)):
             return trial, part
         return None
 
     def open_parts(self) -> list[Part]:
-        return [part for trial in self._trials.values() for part in trial.parts if not part.end]
+        return [part for trial in self._trials.values() for part in trial.parts if part.is_open]
 
     def load(self) -> Counter[SupervisorState]:
         """The slots that are taken on each supervisor."""

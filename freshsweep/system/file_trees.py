@@ -64,7 +64,7 @@ def copying(source: Path, target: Path, left_out: Container[str]) -> Iterator[No
             if (name := within / entry.name).as_posix() in left_out:
                 continue
             if entry.is_symlink():
-                (target / name).symlink_to(_leads_to(source, name))
+                (target / name).symlink_to(leads_to(source, name))
             elif entry.is_dir():
                 (target / name).mkdir()
                 yield from steps(name)
@@ -76,7 +76,7 @@ def copying(source: Path, target: Path, left_out: Container[str]) -> Iterator[No
     return steps(Path())
 
 
-def _leads_to(source: Path, link: Path) -> str:
+def leads_to(source: Path, link: Path) -> str:
     """A link into the original must lead into the copy, or writing through it would be shared."""
     text, root = os.readlink(source / link), source.resolve()
     written = Path(os.path.normpath(root / link.parent / text))

@@ -13,8 +13,10 @@ from freshsweep.model.units import format_bytes
 from freshsweep.passwords import RedactedStream
 from freshsweep.system import file_trees
 
+LOG_NAME = "log.txt"
 HEAD_BYTES = 4 << 20
 TAIL_BYTES = 1 << 20
+ENDING_BYTES = 1 << 14
 _HALF_REMOVED = ".freshsweep-removing"
 """It stands in a folder while that is emptied, so that what is left passes for no checkpoint."""
 _ANCHOR_BYTES = 1024
@@ -30,7 +32,7 @@ class TrialFiles:
     @staticmethod
     def log_name(number: int) -> str:
         """Relative to the sweep's folder."""
-        return f"trials/{number}/log.txt"
+        return f"trials/{number}/{LOG_NAME}"
 
     def set_aside(self) -> None:
         """A folder of another study's trial must not pass for a new trial's checkpoint."""
@@ -130,6 +132,10 @@ class AttemptLog:
     def write(self, data: bytes) -> None:
         self._add(self._stream.feed(data))
 
+    def leave_out(self, size: int) -> None:
+        """Output that was dropped on its way here, after the head."""
+        self._total += size
+
     def _add(self, data: bytes) -> None:
         if self._total < HEAD_BYTES:
             self._put(data[: HEAD_BYTES - self._total], self._total)
@@ -150,7 +156,7 @@ class AttemptLog:
     def ending(self) -> str:
         """Once the output has ended."""
         self._add(self._stream.rest())
-        return self._tail[-(1 << 14) :].decode(errors="replace")
+        return self._tail[-ENDING_BYTES:].decode(errors="replace")
 
     def close(self) -> None:
         self._add(self._stream.rest())

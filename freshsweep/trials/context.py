@@ -28,6 +28,8 @@ class Context:
     score: Callable[[tuple[float, ...], int | None], bool]
     """Takes a report, and says whether to prune."""
     log: Callable[[dict[str, float], int | None], None]
+    rest: Callable[[], None] = lambda: None
+    """Follows a report."""
     copies: dict[object, Any] = field(default_factory=dict)
     """What each cached function has given this trial."""
 
@@ -137,6 +139,7 @@ def report(value: float | Sequence[float], step: int | None = None) -> None:
         import optuna
 
         raise optuna.TrialPruned
+    context.rest()
 
 
 def log(metrics: Mapping[str, Any] | None = None, *, step: int | None = None, **more: Any) -> None:

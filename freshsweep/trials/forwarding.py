@@ -79,6 +79,7 @@ class ForwardingTrial(optuna.Trial):
 
     def __init__(self, study: ForwardingStudy, task: Task) -> None:
         frozen: FrozenTrial = pickle.loads(task.trial)
+        self._moved = task.moved
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
         optuna_compat.set_up_trial(self, study, frozen)
         self.given_choices = {
@@ -113,6 +114,7 @@ class ForwardingTrial(optuna.Trial):
             given = f"{type(value).__name__} and {type(step).__name__}"
             raise TypeError(f"Trial.report takes a float and an int, not {given}.") from None
         self.send_report(calls.ReportStep(value, checked_step(step), LINK.gauge.read()))
+        LINK.rest()
 
     def send_report(self, report: calls.ReportStep) -> None:
         """Also one whose step repeats: the driver counts it, and takes its memory."""
@@ -131,7 +133,7 @@ class ForwardingTrial(optuna.Trial):
         return bool(LINK.call(calls.ShouldPrune()))
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        LINK.call(calls.SetUserAttr(key, _off_the_gpu(value)))
+        LINK.call(calls.SetUserAttr(key, _for_the_driver(value, self._moved.back)))
         optuna_compat.known_of(self).user_attrs[key] = value
 
     def _need_one_objective(self, method: str) -> None:
@@ -175,12 +177,14 @@ def _as_asked(distribution: BaseDistribution, value: Any) -> list[Any]:
 optuna_compat.redirect_suggestions(ForwardingTrial, _ask_the_driver)
 
 
-def _off_the_gpu(value: Any) -> Any:
-    """The driver must not be made to start CUDA by unpickling a tensor."""
+def _for_the_driver(value: Any, back: Callable[[str], str]) -> Any:
+    """It has no use for a node's paths, and must not start CUDA by unpickling a tensor."""
+    if type(value) is str:
+        return back(value)
     if type(value) is dict:
-        return {key: _off_the_gpu(item) for key, item in value.items()}
+        return {key: _for_the_driver(item, back) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_off_the_gpu, value))
+        return type(value)(_for_the_driver(item, back) for item in value)
     if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
         return value.detach().cpu()
     return value

@@ -6,15 +6,18 @@ import pickle
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 
 from freshsweep.errors import FreshsweepError
+from freshsweep.trials.rests import Rests
 from freshsweep.trials.step_gauge import StepGauge
-from freshsweep.wire.calls import OneWay, Request, Score
+from freshsweep.wire.calls import OneWay, ReportStep, Request, Rest, Score
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Call, Task
+
+_MARKS: dict[type, Literal["report", "rest"]] = {ReportStep: "report", Rest: "rest"}
 
 
 class Link:
@@ -27,24 +30,34 @@ class Link:
         self.gauge = StepGauge(0.0, self.call)
         """It is not the trial's, since a trial may be copied or pickled."""
         self.gauge.close()
+        self.rests: Rests | None = None
+        """Only where the trial's folder has to go home."""
 
     def open(self, channel: Channel, task: Task, began: float | None = None) -> None:
         """`began` is the attempt's start by the monotonic clock, if that was not just now."""
         self.gauge = StepGauge(time.monotonic() if began is None else began, self.call)
         self._line = (channel, task, os.getpid())
         self._lock = threading.RLock()
+        self.rests = None
+        if task.folder and not (task.rank or task.descent):  # A segment always starts anew.
+            self.rests = Rests(task.folder, not task.meeting, self.call)
+
+    def rest(self) -> None:
+        """After a report, at which the trial's files are taken to be whole."""
+        if self.rests:
+            self.rests.take()
 
     def close(self) -> None:
         """From now on, a thread that the trial left running cannot write to the channel."""
         with self._lock:
-            self._line = None
+            self._line = self.rests = None
             self.gauge.close()
 
-    def call(self, request: Request | Score) -> Any:
+    def call(self, request: Request | Score | Rest) -> Any:
         """The driver's answer. What the request raises there is raised here."""
         payload, waits = dumps(request), not isinstance(request, OneWay)
         channel, task = self._checked_line()
-        call = Call(task.key, task.rank, next(self._ids), payload, waits)
+        call = Call(task.key, task.rank, next(self._ids), payload, waits, _MARKS.get(type(request)))
         is_outermost = not self._lock._is_owned()  # type: ignore[attr-defined]
         with self._lock:
             self._checked_line()

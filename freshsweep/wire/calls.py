@@ -118,6 +118,13 @@ class Score:
     reading: Reading | None = None
 
 
+@dataclass(frozen=True)
+class Rest:
+    """The trial stands at a report. Its folder may go home, if that takes no longer than this."""
+
+    allowed_s: float
+
+
 OneWay = ReportStep | LogMetrics | Rising
 """The requests whose caller does not wait."""
 Request = (

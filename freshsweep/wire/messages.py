@@ -7,12 +7,14 @@ without importing either.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from freshsweep.model.record import Finding, Worker
 from freshsweep.passwords import Spellings
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.relocation import Relocation
 
 Key = tuple[int, int]
 """An attempt: the trial's number, and the attempt's."""
@@ -45,6 +47,8 @@ class Launch:
     """To be kept out of the logs."""
     address: str = "127.0.0.1"
     """Where the ranks on other nodes reach this one."""
+    mails_output: bool = False
+    """It cannot see import.log."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,12 @@ class Task:
     meeting: Meeting | None = None
     """The first part's supervisor chooses it."""
     descent: Descent | None = None
+    mails_output: bool = False
+    """The driver writes its log."""
+    is_away: bool = False
+    """It runs in a folder on its node, which the supervisor then names."""
+    folder: Path | None = None
+    moved: Relocation = field(default_factory=Relocation)
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,8 @@ class Call:
     payload: bytes
     """One of `wire.calls`."""
     wants_reply: bool
+    mark: Literal["report", "rest"] | None = None
+    """For those who do not open the payload."""
 
     def reply(self, payload: bytes) -> Reply:
         return Reply(self.key, self.rank, self.id, payload)
@@ -280,6 +292,15 @@ class Assigned:
     """Set if the attempt's other parts wait for it."""
 
 
+@dataclass(frozen=True)
+class Output:
+    key: Key | None
+    """None for what the user's import has printed."""
+    data: bytes = field(repr=False)
+    left_out: int = 0
+    """The bytes before it that were dropped."""
+
+
 class Burst(NamedTuple):
     since: float
     until: float
@@ -335,4 +356,4 @@ class Pulse:
 
 
 Order = Task | Reply | Stop | Retime
-Event = Imported | Down | Note | Assigned | Call | Ended | Pulse | Exclusive | Unlisted
+Event = Imported | Down | Note | Assigned | Call | Output | Ended | Pulse | Exclusive | Unlisted

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from freshsweep.wire.messages import Event, Order
+from freshsweep.orchestrator.project.absences import ProjectPacked
+from freshsweep.wire.messages import Event, Order, Reply
 from freshsweep.wire.plan import Plan
 from freshsweep.wire.relocation import SEES_ALL, Sight
+from freshsweep.wire.transfers import Transfer, Transferred
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Arrived:
 
 class News(NamedTuple):
     supervisor: int
-    event: Event | Arrived
+    event: Event | Arrived | Transferred | Reply | ProjectPacked
 
 
 class Pool(Protocol):
@@ -39,6 +41,9 @@ class Pool(Protocol):
 
     def send(self, supervisor: int, order: Order) -> None:
         """It leaves at the next `wait`."""
+
+    def transfer(self, order: Transfer) -> None:
+        """Only for supervisors that have arrived without sight of the sweep's folder."""
 
     def dismiss(self, supervisor: int, shun: str | None = None) -> None: ...
 

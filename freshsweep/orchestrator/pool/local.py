@@ -10,6 +10,7 @@ from freshsweep.orchestrator.pool.environment import TrialEnvironment
 from freshsweep.orchestrator.pool.interface import Arrived, News
 from freshsweep.wire.messages import Down, Launch, Order, Unlisted
 from freshsweep.wire.plan import Plan
+from freshsweep.wire.transfers import Transfer
 from freshsweep.workers.supervisor.loop import Supervisor
 
 
@@ -39,6 +40,9 @@ class LocalPool:
     def send(self, supervisor: int, order: Order) -> None:
         if self._supervisor and supervisor == self._id:
             self._supervisor.mailbox.send([order])
+
+    def transfer(self, order: Transfer) -> None:
+        pass
 
     def dismiss(self, supervisor: int, shun: str | None = None) -> None:
         if self._supervisor:

@@ -18,6 +18,7 @@ from freshsweep.config import render_command
 from freshsweep.system.processes import descendants, signal_all, signal_name
 from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.metric_reader import MetricReader
+from freshsweep.trials.command.printed_rests import PrintedRests
 from freshsweep.trials.command.program_gauge import ProgramGauge
 from freshsweep.trials.command.relay import Relay, connect
 from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
@@ -52,7 +53,7 @@ class CommandRun:
         self._objectives = len(plan.directions)
         self._argv = render_command(
             command.argv,
-            trial.params,
+            {k: plan.moved.there(v) if isinstance(v, str) else v for k, v in trial.params.items()},
             trial_dir=folder,
             seed=task.seed,
             trial=task.key[0],
@@ -64,6 +65,7 @@ class CommandRun:
         self._warnings: list[Note] = []
         self._relay = Relay(plan, task, self._scores)
         self._gauge = ProgramGauge(LINK.gauge.began, LINK.call)
+        self._rests = LINK.rests and PrintedRests(LINK.rests)
         self._pid: int | None = None
         self._tail = b""
         self._stop_at: float | None = None
@@ -120,6 +122,8 @@ class CommandRun:
                 self._reader.supersede()
             if reaped:
                 self._take(self._reader.finish())
+            elif self._rests:
+                self._rests.poll()
             while self._warnings:
                 say(self._warnings.pop(0))
             if reaped:
@@ -159,6 +163,8 @@ class CommandRun:
                 if self._script_pid is not None:
                     self._stop_at += _GRACE_S
                     os.kill(self._script_pid, PRUNE_SIGNAL)
+        if reports and self._rests and self._pid and not self._scores.pruned:
+            self._rests.line_was_printed()
 
     def _result(self, status: int) -> Result:
         own = self._relay.script_result

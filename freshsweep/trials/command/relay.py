@@ -74,8 +74,10 @@ def connect(address: str) -> tuple[Channel, Context]:
         if _is_rank_0():
             trial.send_metrics(metrics, step)
 
-    folder = TrialFiles(plan.dir, task.key[0]).folder
-    return channel, Context(trial, folder, task.key[1], score, log)
+    if not _is_rank_0():
+        LINK.rests = None
+    folder = task.folder or TrialFiles(plan.dir, task.key[0]).folder
+    return channel, Context(trial, folder, task.key[1], score, log, LINK.rest)
 
 
 def _is_rank_0() -> bool:

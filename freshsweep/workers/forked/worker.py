@@ -144,8 +144,9 @@ class WorkerProcess:
     def _enter(self, study: ForwardingStudy, task: Task) -> tuple[ForwardingTrial, Path]:
         trial = ForwardingTrial(study, task)
         number, attempt = task.key
-        folder = TrialFiles(self._plan.dir, number).folder
-        here = context.Context(trial, folder, attempt, Scores(trial).add, trial.send_metrics)
+        folder = task.folder or TrialFiles(self._plan.dir, number).folder
+        score, log = Scores(trial).add, trial.send_metrics
+        here = context.Context(trial, folder, attempt, score, log, LINK.rest)
         LINK.open(self._channel, task)
         context.enter(here)
         os.environ.update(here.variables)

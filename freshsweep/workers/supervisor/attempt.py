@@ -7,13 +7,14 @@ import time
 
 from freshsweep.model.record import Memory
 from freshsweep.system import procfs
-from freshsweep.system.trial_files import TrialFiles
+from freshsweep.system.trial_files import AttemptLog
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.folding import fold, is_echo, verdict
 from freshsweep.wire.messages import Ended, Task
 from freshsweep.wire.plan import Plan
 from freshsweep.workers.supervisor import deaths
 from freshsweep.workers.supervisor.handles import WorkerHandle
+from freshsweep.workers.supervisor.mailed_log import MailedLog
 from freshsweep.workers.supervisor.write_meter import WriteMeter
 
 GRACE_S = 2.0
@@ -26,11 +27,20 @@ _CONTEXT_ALLOWANCE = 3 << 29  # What CUDA itself may take in a process, beyond `
 
 
 class LocalAttempt:
-    def __init__(self, plan: Plan, task: Task, workers: list[WorkerHandle], start_s: float) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        task: Task,
+        workers: list[WorkerHandle],
+        log: AttemptLog | MailedLog,
+        start_s: float,
+    ) -> None:
         """`start_s` is how long the workers may take to begin before the trial's limit counts."""
         self.task = task
         self.workers = workers
-        self.log = TrialFiles(plan.dir, task.key[0]).open_log(task.key[1])
+        self.log = log
+        self.reports = [0] * len(workers)
+        """How many each rank has made."""
         self.host_bytes: int | None = None
         self.host_added_bytes = 0
         self.gpu_bytes: int | None = None
@@ -75,6 +85,13 @@ class LocalAttempt:
             or (worker.released and (worker.released.clean or worker.released.reusable))
             for worker in self.workers
         )
+
+    @property
+    def awaits_the_driver(self) -> bool:
+        return self._asked_at is not None
+
+    def processes(self) -> list[int]:
+        return [pid for one in self.workers if one.pid for pid in (one.pid, *one.started())]
 
     def begin(self, rank: int, host_bytes: int | None) -> None:
         self._polled[rank] = Memory(host_start_bytes=host_bytes, host_peak_bytes=host_bytes)

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from freshsweep.system.file_trees import is_out_of_space
 from freshsweep.system.trial_files import TrialFiles
-from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.messages import Descent, Ended, Key, Stop, Task
+from freshsweep.workers.files.failures import copy_failure
 
 
 @dataclass
@@ -53,17 +52,7 @@ class FolderCopies:
                 if copy.end or self._is_closed:
                     break
         except Exception as error:  # Whatever it is, the trial must not start on half a copy.
-            copy.end = copy.end or _failed(copy.task.key, descent, error)
+            copy.end = copy.end or copy_failure(copy.task.key, descent, error)
         finally:
             copy.is_over = True
             self._wake()
-
-
-def _failed(key: Key, descent: Descent, error: Exception) -> Ended:
-    what = "Its folder cannot be emptied"
-    if descent.has_files:
-        what = f"The files of trial {descent.parent} cannot be copied for it"
-    if isinstance(error, OSError) and is_out_of_space(error):
-        text = f"Trial {key[0]} cannot start. {what}: {error.strerror}. Make room, and resume."
-        return Ended(key, Result("error", failure=Failure("DiskFull", text)), is_blocked=True)
-    return Ended(key, Result("error", failure=Failure("NoCheckpoint", f"{what}: {error}")))

@@ -1,6 +1,7 @@
 """import.log: what a supervisor's templates print, without passwords."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +13,10 @@ _LAST_WORDS = 8192
 class ImportLog:
     """The supervisors of a sweep all append to it. One that cannot be written disturbs nobody."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mail: Callable[[bytes], None] | None = None) -> None:
         self.pipe, self.inlet = os.pipe()
         os.set_blocking(self.pipe, False)
-        self._path = path
+        self._path, self._mail = path, mail
         self._start = path.stat().st_size if path.exists() else 0
         self._stream = RedactedStream()
 
@@ -42,3 +43,5 @@ class ImportLog:
         if data:
             with suppress(OSError), self._path.open("ab") as log:
                 log.write(data)
+            if self._mail:
+                self._mail(data)

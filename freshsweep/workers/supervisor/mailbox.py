@@ -3,16 +3,17 @@
 import os
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from freshsweep.wire.messages import Assigned, Call, Event, Order, Pulse
+from freshsweep.wire.messages import Assigned, Call, Event, Order, Output, Pulse
 
 LONGEST_POLL_S = 0.5
 
 
 class Mailbox:
-    def __init__(self) -> None:
+    def __init__(self, translate: Callable[[Event], Event] = lambda event: event) -> None:
+        self._translate = translate
         self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._events: list[Event] = []
         self._urgent = False
@@ -43,11 +44,14 @@ class Mailbox:
         while not self._orders.empty():
             yield self._orders.get()
 
-    def emit(self, event: Event) -> None:
+    def holds(self, event: Event | None) -> bool:
         with self._changed:
-            if isinstance(
-                event, Pulse
-            ):  # Only the latest matters, however long the driver is away.
+            return any(waiting is event for waiting in self._events)
+
+    def emit(self, event: Event) -> None:
+        event = self._translate(event)
+        with self._changed:
+            if isinstance(event, Pulse):  # Only the latest matters.
                 self._events = [old for old in self._events if not isinstance(old, Pulse)]
             self._events.append(event)
             if not _can_wait(event):
@@ -57,6 +61,6 @@ class Mailbox:
 
 def _can_wait(event: Event) -> bool:
     match event:
-        case Pulse() | Assigned(meeting=None) | Call(wants_reply=False):
+        case Pulse() | Output() | Assigned(meeting=None) | Call(wants_reply=False):
             return True
     return False

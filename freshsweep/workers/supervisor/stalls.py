@@ -67,7 +67,7 @@ class Stalls:
                 return Down(reason, for_good=True)
         # Only its template can tell of a worker's fork, or of its exit.
         self._unreported.advance(w.id for w in workers if w.pid is None or procfs.has_ended(w.pid))
-        if self._has_stopped_template(workers) or self._unreported.just_past(FROZEN_S):
+        if self._has_stopped_template(workers, attempts) or self._unreported.just_past(FROZEN_S):
             return Down(f"The template process has not answered for {format_seconds(FROZEN_S)}.")
         return None
 
@@ -86,11 +86,16 @@ class Stalls:
             elif attempt.is_decided:
                 yield f"Trial {attempt.task.key[0]} has ended, and waits for its worker to exit."
 
-    def _has_stopped_template(self, workers: Collection[WorkerHandle]) -> bool:
+    def _has_stopped_template(
+        self, workers: Collection[WorkerHandle], attempts: Collection[LocalAttempt]
+    ) -> bool:
         """A stopped worker is continued instead, since it may hold hours of work."""
         if (keeper := self._templates.keeper_pid) is None:
             return False
-        self._stopped.advance(filter(procfs.is_stopped, (keeper, *processes.descendants(keeper))))
+        # A command is stopped while its folder goes home.
+        held = {pid for one in attempts if one.awaits_the_driver for pid in one.processes()}
+        pids = {keeper, *processes.descendants(keeper)} - held
+        self._stopped.advance(filter(procfs.is_stopped, pids))
         for pid in self._stopped.just_past(FROZEN_S):
             if any(worker.pid == pid for worker in workers):
                 processes.signal_all([pid], signal.SIGCONT)

@@ -5,7 +5,7 @@ import pickle
 import signal
 import socket
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -38,7 +38,7 @@ class _Learner:
 
 
 class Templates:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, mail: Callable[[bytes], None]) -> None:
         self.spoilt: Imported | None = None
         """Set if each worker has to import the user's code itself."""
         self.lessons = Lessons(SweepPaths(launch.plan.dir).late_imports)
@@ -47,7 +47,9 @@ class Templates:
         self._launch = launch
         self._ids = itertools.count()
         self.is_ready = False
-        self.log = ImportLog(SweepPaths(launch.plan.dir).import_log)
+        self.log = ImportLog(
+            SweepPaths(launch.plan.dir).import_log, mail if launch.mails_output else None
+        )
         self._first = FirstTemplate(launch, self._inlet, self.log, imports=True)
         self.current: TemplateHandle = self._first
         """The one that forks new workers."""

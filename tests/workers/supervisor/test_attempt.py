@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from freshsweep.model.record import Memory
+from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.messages import Released, Task
 from freshsweep.workers.supervisor import attempt as attempt_module
@@ -27,7 +28,8 @@ def begun(tmp_path, monkeypatch):
         signals = []
         template = SimpleNamespace(kill=lambda *order: signals.append(order))
         workers = [WorkerHandle(rank, template, None, None) for rank in range(count)]
-        attempt = LocalAttempt(plan(tmp_path, **keys), Task((0, 1), 0, b""), workers, 0)
+        log = TrialFiles(tmp_path, 0).open_log(1)
+        attempt = LocalAttempt(plan(tmp_path, **keys), Task((0, 1), 0, b""), workers, log, 0)
 
         def after(seconds):
             clock.now += seconds

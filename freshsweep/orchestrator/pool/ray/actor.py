@@ -44,7 +44,8 @@ def actor_class() -> Any:
             procfs.set_oom_score(procfs.oom_score(os.getppid()))
             plan, env, declared, early_template, passwords = pickle.loads(payload)
             gpus, variables = gpu_ids.assigned(declared), env.on_node(gpu_ids.node_variables())
-            launch = Launch(plan, variables, node, gpus, early_template, passwords)
+            address = ray.util.get_node_ip_address()
+            launch = Launch(plan, variables, node, gpus, early_template, passwords, address)
             self.project, self.folders = ProjectCopy(launch), TrialFolders(launch)
             return gpus
 
@@ -60,7 +61,9 @@ def actor_class() -> Any:
         def launch(self, sight: Any) -> None:
             from freshsweep.workers.supervisor.loop import Supervisor
 
-            self._supervisor = Supervisor(self.project.moved(sight))
+            self._supervisor = Supervisor(
+                self.folders.adopt(self.project.moved(sight), sight), self.folders
+            )
 
         def send(self, orders: bytes) -> None:
             import pickle

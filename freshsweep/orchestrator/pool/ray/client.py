@@ -39,6 +39,8 @@ from freshsweep.wire.messages import (
     Unlisted,
 )
 from freshsweep.wire.plan import Inherited, Plan
+from freshsweep.wire.transfers import Transfer
+from freshsweep.workers.files import staging
 from freshsweep.workers.supervisor.handles import template_ahead
 
 FROZEN_S = 15.0
@@ -90,6 +92,8 @@ class RayPool:
         if not isinstance(plan.objective, Inherited):
             self.prepare()
         self._request = Open(plan, self._env, passwords.known(), self._address)
+        _settle(plan)
+        self._cleanup.callback(_settle, plan)
         self._cleanup.callback(self._close_line)
         if self.is_cluster:
             request = replace(self._request, runtime_env=self._runtime_env)
@@ -112,6 +116,9 @@ class RayPool:
 
     def send(self, supervisor: int, order: Order) -> None:
         self._orders.setdefault(supervisor, []).append(order)
+
+    def transfer(self, order: Transfer) -> None:
+        self._post(order)
 
     def dismiss(self, supervisor: int, shun: str | None = None) -> None:
         self._supervisors.discard(supervisor)
@@ -234,3 +241,10 @@ class RayPool:
         line, self._line = self._line, None
         if line:
             line.close(gently=gently)
+
+
+def _settle(plan: Plan) -> None:
+    try:
+        staging.settle(SweepPaths(plan.dir).trials)
+    except OSError as error:
+        raise Halted(f"A trial's files that came from a node cannot be stored: {error}") from None

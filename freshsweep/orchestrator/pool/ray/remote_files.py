@@ -11,9 +11,15 @@ from typing import Any, cast
 import ray
 
 from freshsweep.orchestrator.project.provision import Provision
+from freshsweep.orchestrator.transfer.carrier import Carrier
 from freshsweep.wire.plan import Plan
 from freshsweep.wire.relocation import Sight
+from freshsweep.wire.transfers import Transfer
 from freshsweep.workers.files.project_copy import ProjectCopy
+from freshsweep.workers.files.trial_folders import TrialFolders
+
+_PATIENCE_S = 600.0
+"""For one call. A node that is lost is noticed long before, by its silence."""
 
 
 class _OnNode:
@@ -28,7 +34,8 @@ class _OnNode:
     def _call(self, method: str, *args: object, **kwargs: object) -> Any:
         call = pickle.dumps(methodcaller(method, *args, **kwargs))
         try:
-            value, error = pickle.loads(ray.get(self._actor.files.remote(self._name, call)))
+            answer = self._actor.files.remote(self._name, call)
+            value, error = pickle.loads(ray.get(answer, timeout=_PATIENCE_S))
         except ray.exceptions.RayError as lost:
             raise ConnectionError(f"Its node does not answer ({type(lost).__name__}).") from None
         if error:
@@ -39,6 +46,7 @@ class _OnNode:
 class RemoteFiles:
     def __init__(self, plan: Plan, tell: Callable[[object], None]) -> None:
         self._provision = Provision(plan, tell)
+        self._carrier = Carrier(plan.dir, tell)
 
     def provide(self, node: str, actor: Any) -> Future[Sight]:
         outcome: Future[Sight] = Future()
@@ -53,5 +61,6 @@ class RemoteFiles:
         threading.Thread(target=work, daemon=True).start()
         return outcome
 
-    def take(self, order: object, actors: dict[int, Any]) -> None:
-        pass
+    def take(self, order: Transfer, actors: dict[int, Any]) -> None:
+        nodes = {n: cast(TrialFolders, _OnNode(actor, "folders")) for n, actor in actors.items()}
+        self._carrier.take(order, nodes)

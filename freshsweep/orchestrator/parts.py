@@ -1,0 +1,120 @@
+"""The parts of an attempt: starting them in turn, stopping them, and seeing their files home."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from freshsweep.orchestrator.pool.interface import Pool
+from freshsweep.orchestrator.state import ActiveTrial, Part
+from freshsweep.orchestrator.transfer.logs import MailedLogs
+from freshsweep.wire.attempt_result import Failure, Result
+from freshsweep.wire.folding import fold_parts
+from freshsweep.wire.messages import Down, Ended, Meeting, Output, Stop, Task
+from freshsweep.wire.plan import Command, Plan
+from freshsweep.wire.transfers import (
+    Abandon,
+    BringHome,
+    Ending,
+    SendOut,
+    Transferred,
+)
+
+
+class Parts:
+    """An attempt is over when none of its parts is open."""
+
+    def __init__(self, plan: Plan, pool: Pool) -> None:
+        self.logs = MailedLogs(plan.dir)
+        self._pool, self._ranks_a_part = pool, plan.ranks or 1
+        self._is_command = isinstance(plan.objective, Command)
+
+    def start(self, trial: ActiveTrial, task: Task, widths: Sequence[int]) -> None:
+        """If one part cannot see the folder, none uses it, so that their files stay in step."""
+        trial.is_away = not all(part.supervisor.sight.sweep for part in trial.parts)
+        task = replace(task, is_away=trial.is_away, mails_output=trial.is_away or len(widths) > 1)
+        for index, (part, width) in enumerate(zip(trial.parts, widths, strict=True)):
+            part.unsent = replace(task, width=width, rank=index * self._ranks_a_part)
+        if task.mails_output:
+            self.logs.begin(trial.key)
+        if trial.is_away:
+            supervisors = tuple(part.supervisor.id for part in trial.parts)
+            self._pool.transfer(SendOut(trial.key, supervisors, trial.descent))
+        else:
+            self._send(trial.parts[:1])
+
+    def meet(self, trial: ActiveTrial, meeting: Meeting | None) -> None:
+        self._send(trial.parts, meeting)
+
+    def _send(self, parts: Sequence[Part], meeting: Meeting | None = None) -> None:
+        for part in parts:
+            if (task := part.unsent) and not part.end:
+                part.unsent = None
+                self._pool.send(part.supervisor.id, replace(task, meeting=meeting))
+
+    def stop(self, trial: ActiveTrial, result: Result) -> None:
+        running = [part for part in trial.parts if not part.end]
+        for part in running:
+            if part.unsent:
+                part.end = Ended(trial.key, result)
+            else:
+                self._pool.send(part.supervisor.id, Stop(trial.key, result))
+        if running:
+            self._wind_up(trial)
+
+    def ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
+        """A part that fails stops the others."""
+        part.end, trial.withheld = end, []
+        result = end.result if isinstance(end, Ended) else lost(end.reason)
+        if result.outcome != "complete" and not all(other.end for other in trial.parts):
+            self.stop(trial, result)
+        else:
+            self._wind_up(trial)
+
+    def transferred(self, trial: ActiveTrial, news: Transferred) -> None:
+        first = trial.parts[0]
+        if news.remark:
+            self.logs.take(Output(trial.key, f"freshsweep: {news.remark}\n".encode()))
+        if not first.is_sending:
+            if news.failure:
+                self.ended(trial, first, news.failure)
+            else:
+                self._send([first])
+            return
+        if (failure := news.failure) and isinstance(own := first.end, Ended):
+            if isinstance(failure, Down):
+                first.end = failure
+            elif failure.is_blocked or own.result.failure is None:
+                result = replace(failure.result, measured=own.result.measured)
+                first.end = replace(failure, result=result)
+        self._close(trial)
+
+    def _wind_up(self, trial: ActiveTrial) -> None:
+        if not all(part.end for part in trial.parts):
+            return
+        ends = [part.end for part in trial.parts if isinstance(part.end, Ended)]
+        has_run = len(ends) == len(trial.parts) and not trial.parts[0].unsent
+        if not (trial.is_away and has_run):
+            self._close(trial)
+            return
+        for part in trial.parts:
+            part.is_sending = True
+        self._pool.transfer(BringHome(trial.key, _ending(fold_parts(ends)[0], self._is_command)))
+
+    def _close(self, trial: ActiveTrial) -> None:
+        for part in trial.parts:
+            part.is_sending = False
+        if trial.is_away:
+            self._pool.transfer(Abandon(trial.key))
+        self.logs.end(trial.key)
+
+
+def _ending(ended: Ended, is_command: bool) -> Ending:
+    outcome = ended.result.outcome
+    if ended.void or outcome == "crashed":
+        return "crashed"
+    if outcome in ("timeout", "stopped") or (outcome == "pruned" and is_command):
+        return "killed"
+    return "raised" if outcome in ("error", "oom") else "returned"
+
+
+def lost(reason: str) -> Result:
+    return Result("crashed", failure=Failure("Lost", reason))

@@ -1,0 +1,54 @@
+"""What a folder holds, in enough detail to tell later what has changed."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from freshsweep.system.file_trees import leads_to
+
+_STREAM = re.compile(r"\.(log|out|err|[ct]sv|jsonl|wandb)$|tfevents|log[^/]*\.txt$")
+
+
+class FolderEntry(NamedTuple):
+    kind: Literal["file", "folder", "link"]
+    size: int = 0
+    mode: int = 0
+    modified_ns: int = 0
+    changed_ns: int = 0
+    inode: int = 0
+    target: str = ""
+    """Of a link. It is relative if it lies inside the folder."""
+
+
+Entries = dict[str, FolderEntry]
+"""By relative path."""
+
+
+def entries_of(folder: Path) -> Entries:
+    """No link inside it is followed. Sockets, pipes and devices are left out."""
+    return dict(_below(folder, ""))
+
+
+def _below(root: Path, within: str) -> Iterator[tuple[str, FolderEntry]]:
+    with suppress(FileNotFoundError, NotADirectoryError):  # A running trial removes what it likes.
+        for found in list(os.scandir(root / within)):
+            with suppress(FileNotFoundError):
+                name, status = within + found.name, found.stat(follow_symlinks=False)
+                if stat.S_ISLNK(status.st_mode):
+                    yield name, FolderEntry("link", target=leads_to(root, Path(name)))
+                elif stat.S_ISDIR(status.st_mode):
+                    yield name, FolderEntry("folder")
+                    yield from _below(root, f"{name}/")
+                elif stat.S_ISREG(status.st_mode):
+                    times = status.st_mtime_ns, status.st_ctime_ns
+                    mode = status.st_mode & 0o777
+                    yield name, FolderEntry("file", status.st_size, mode, *times, status.st_ino)
+
+
+def looks_like_a_stream(name: str) -> bool:
+    """Like a file that only grows, and of which any beginning is of use."""
+    return bool(_STREAM.search(name))

@@ -1,0 +1,141 @@
+"""Changing a trial's folder all at once, with files that arrive piece by piece.
+
+They gather beside the folder under numbers, and a list of the changes is written last. From then
+on the changes are certain: if the process dies, `settle` makes the rest of them.
+"""
+
+import json
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from freshsweep.system import file_trees
+from freshsweep.system.folder_entries import Entries, FolderEntry
+from freshsweep.system.trial_files import LOG_NAME
+
+_PREFIX, _LIST = ".arriving-", "changes.json"
+
+
+class FolderChanges(NamedTuple):
+    entries: Entries
+    """What is new or has changed. A file's number is its place in this."""
+    removed: list[str]
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries.values())
+
+
+class Piece(NamedTuple):
+    file: int
+    offset: int
+    data: bytes
+
+
+class Staging:
+    def __init__(self, folder: Path) -> None:
+        self._place = folder.with_name(f"{_PREFIX}{uuid.uuid4().hex[:8]}-{folder.name}")
+        self._place.mkdir(parents=True)
+
+    def write(self, pieces: Sequence[Piece]) -> None:
+        for number, offset, data in pieces:
+            with open(self._place / f"{number:d}", "r+b" if offset else "wb") as file:
+                file.seek(offset)
+                file.write(data)
+
+    def seal(self, changes: FolderChanges, *, is_durable: bool) -> None:
+        """The slow half of a commit, which changes nothing yet."""
+        for name in (*changes.entries, *changes.removed):
+            if name.partition("/")[0] == LOG_NAME or {"", ".", ".."} & set(name.split("/")):
+                raise ValueError(f"{name!r} is no place in a trial's folder")
+        for number, (name, entry) in enumerate(changes.entries.items()):
+            if entry.kind == "file":
+                with open(self._place / str(number), "ab") as file:
+                    if file.tell() != entry.size:
+                        raise ValueError(f"{name} has not arrived whole")
+                    os.fchmod(file.fileno(), entry.mode & 0o777 | stat.S_IRUSR)
+                    os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
+                    if is_durable:
+                        os.fsync(file)
+        with open(self._place / "draft", "w") as draft:
+            json.dump(changes, draft)
+            draft.flush()
+            if is_durable:
+                os.fsync(draft)
+
+    def commit(self) -> None:
+        os.rename(self._place / "draft", self._place / _LIST)
+        _carry_out(self._place)
+
+    def discard(self) -> None:
+        """Unless a commit has begun."""
+        if not (self._place / _LIST).exists():
+            shutil.rmtree(self._place, ignore_errors=True)
+
+
+def settle(trials: Path) -> None:
+    """Finish or discard what was arriving when a process ended."""
+    for place in trials.glob(f"{_PREFIX}*"):
+        if (place / _LIST).exists():
+            _carry_out(place)
+        shutil.rmtree(place, ignore_errors=True)
+
+
+def _carry_out(place: Path) -> None:
+    """It may be repeated."""
+    entries, removed = json.loads((place / _LIST).read_text())
+    (folder := place.with_name(place.name.rpartition("-")[2])).mkdir(exist_ok=True)
+    for number, (name, fields) in enumerate(entries.items()):
+        entry, staged = FolderEntry(*fields), place / str(number)
+        *above, last = name.split("/")
+        with _entered(folder, [*above, last] if entry.kind == "folder" else above) as parent:
+            if entry.kind == "link":
+                _remove(last, parent)
+                os.symlink(entry.target, last, dir_fd=parent)
+            elif entry.kind == "file" and staged.exists():
+                if _is_folder(last, parent):
+                    _remove(last, parent)
+                os.rename(staged, last, dst_dir_fd=parent)
+    for name in removed:
+        *above, last = name.split("/")
+        with suppress(FileNotFoundError), _entered(folder, above, makes=False) as parent:
+            _remove(last, parent)
+    os.unlink(place / _LIST)
+    shutil.rmtree(place, ignore_errors=True)
+
+
+@contextmanager
+def _entered(folder: Path, names: Sequence[str], *, makes: bool = True) -> Iterator[int]:
+    """Step by step and never through a link, so that nothing lands outside the folder."""
+    with ExitStack() as stack:
+        here = stack.enter_context(file_trees.opened(folder))
+        for name in names:
+            if not _is_folder(name, here):
+                if not makes:
+                    raise FileNotFoundError(name)
+                _remove(name, here)
+                os.mkdir(name, dir_fd=here)
+            here = stack.enter_context(file_trees.opened(name, here))
+        yield here
+
+
+def _is_folder(name: str, parent: int) -> bool:
+    with suppress(FileNotFoundError):
+        return stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
+    return False
+
+
+def _remove(name: str, parent: int) -> None:
+    if _is_folder(name, parent):
+        with file_trees.opened(name, parent) as inner:
+            for _ in file_trees.emptying(inner):
+                pass
+        os.rmdir(name, dir_fd=parent)
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=parent)
