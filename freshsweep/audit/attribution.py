@@ -9,7 +9,7 @@ from freshsweep.model.record import SOME_LIBRARY
 
 
 class Attribution:
-    def __init__(self, objective: object, is_a_librarys: bool = False) -> None:
+    def __init__(self, objective: object, is_a_librarys: bool) -> None:
         self.owners = Owners(objective, is_a_librarys)
         self.dealings = Dealings(self.owners)
         self.origins = Origins(self.owners)

@@ -134,22 +134,10 @@ SIDE_EFFECTS = frozenset(
 )
 """Settings that torch changes itself on first use. They count only if the user's code sets them."""
 
-TESTED = frozenset(
-    {
-        *sys.stdlib_module_names,
-        *(
-            "accelerate",
-            "joblib",
-            "lightning",
-            "lightning_fabric",
-            "networkx",
-            "numpy",
-            "optuna",
-            "pandas",
-        ),
-        *("pytorch_lightning", "scipy", "sklearn", "sympy", "tensorboard", "threadpoolctl"),
-        *("torch", "torchmetrics", "tqdm", "transformers"),
-    }
+TESTED = sys.stdlib_module_names | (
+    {"accelerate", "joblib", "lightning", "lightning_fabric", "networkx", "numpy", "optuna"}
+    | {"pandas", "pytorch_lightning", "scipy", "sklearn", "sympy", "tensorboard", "threadpoolctl"}
+    | {"torch", "torchmetrics", "tqdm", "transformers"}
 )
 """Packages in which the tests show that a name such as `_cache` or `_count` can be trusted."""
 

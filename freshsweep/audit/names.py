@@ -4,7 +4,9 @@ import ctypes
 import functools
 import gc
 import re
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterator
+from contextlib import suppress
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
@@ -63,6 +65,22 @@ def namespace(obj: object) -> dict[Any, Any]:
         else _generic_dict(ctypes.py_object(obj), None)
     )
     return found
+
+
+def closure_of(function: Any) -> dict[str, Any]:
+    """The variables of its closure, without those that have no value yet."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from codes_in(constant)
 
 
 def module_of(cls: type) -> str:

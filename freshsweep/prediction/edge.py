@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from freshsweep.prediction import normal
-from freshsweep.prediction.features import Encoding, Floats, Mask, Params
+from freshsweep.prediction.features import Encoding, Floats, Mask, Params, with_ones
 
 MISLABELLED = 0.005
 """The share of trials that fail, or fit, whatever their parameters."""
@@ -73,7 +73,7 @@ class Edge:
         return sorted(spreads, key=lambda name: -spreads[name])
 
     def _matrix(self, rows: Sequence[Params]) -> Floats:
-        return np.column_stack([np.ones(len(rows)), self._encoding.matrix(rows)])
+        return with_ones(self._encoding.matrix(rows))
 
     def _latent(self, matrix: Floats) -> tuple[Floats, Floats]:
         return matrix @ self._weights, ((matrix @ self._covariance) * matrix).sum(1) + 1e-12

@@ -61,6 +61,10 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e100
 
 
+def with_ones(matrix: Floats) -> Floats:
+    return np.column_stack([np.ones(len(matrix)), matrix])
+
+
 class Encoding:
     """A number enters by its logarithm, as a size does, and as it is, as an exponent does."""
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from freshsweep.prediction import normal
-from freshsweep.prediction.features import Feature, Floats, Mask
+from freshsweep.prediction.features import Feature, Floats, Mask, with_ones
 
 _PRODUCTS = 3
 _MEMBERS = 6
@@ -42,7 +42,7 @@ class SumOfProducts:
         centres[0] = np.median(logs) - 1
         self._is_size = np.array([False, *(feature.is_size for feature in features)])
         self._widest = widths
-        self._weights = _starts(_with_ones(matrix), logs, seen, widths)
+        self._weights = _starts(with_ones(matrix), logs, seen, widths)
         self._noise = np.full((members, 1), 0.1)
         centre = np.append(np.tile(centres, _PRODUCTS), logs.min() - 1)
         prior = np.tile(np.append(np.tile(widths, _PRODUCTS), 1.0), (members, 1))
@@ -70,7 +70,7 @@ class SumOfProducts:
         return fitted, _LEVERAGE * ((slopes @ self._covariance) * slopes).sum(2) + self._noise
 
     def _with_slopes(self, matrix: Floats) -> tuple[Floats, Floats]:
-        rows, members = _with_ones(matrix), len(self._weights)
+        rows, members = with_ones(matrix), len(self._weights)
         constant = np.broadcast_to(self._weights[:, None, -1:], (members, len(rows), 1))
         terms = np.concatenate([rows @ _by_product(self._weights).swapaxes(1, 2), constant], 2)
         fitted = np.logaddexp.reduce(terms, 2)
@@ -91,10 +91,6 @@ class SumOfProducts:
         widths[self._is_size & (weights < 0)] *= _FALLING
         widths[..., 0] = self._widest[0]
         prior[:, :-1] = widths.reshape(len(prior), -1)
-
-
-def _with_ones(matrix: Floats) -> Floats:
-    return np.column_stack([np.ones(len(matrix)), matrix])
 
 
 def _by_product(flat: Floats) -> Floats:

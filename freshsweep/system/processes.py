@@ -32,6 +32,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # jemalloc restarts it in a child.
 _MFD_CLOEXEC = 1
 _USUAL_OPEN_FILES = 1024
+_KILL_WAIT_S = 10.0
+_KEEPER_WAIT_S = 3.0
 _OMP_PAUSE_HARD = 2
 _OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -83,9 +85,9 @@ def signal_all(pids: Sequence[int], signum: int) -> None:
             os.kill(pid, signum)
 
 
-def kill_descendants(patience_s: float = 10.0) -> None:
+def kill_descendants() -> None:
     """Only for a process that adopts orphans and has no child it wants to keep."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + _KILL_WAIT_S
     while (pids := descendants(os.getpid())) and time.monotonic() < deadline:
         signal_all(pids, signal.SIGKILL)
         time.sleep(0.005)
@@ -157,11 +159,11 @@ def start_kept(
     )
 
 
-def stop_kept(keeper: subprocess.Popen[bytes], patience_s: float = 3.0) -> None:
+def stop_kept(keeper: subprocess.Popen[bytes]) -> None:
     keeper.terminate()
     keeper.send_signal(signal.SIGCONT)
     with suppress(subprocess.TimeoutExpired):
-        keeper.wait(patience_s)
+        keeper.wait(_KEEPER_WAIT_S)
 
 
 def import_quickly(name: str) -> ModuleType:

@@ -6,12 +6,10 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
 
+from freshsweep.model.record import MemoryKind
 from freshsweep.system import nvml
 from freshsweep.wire.folding import ECHO
-
-Exhausted = Literal["gpu", "host"]
 
 _GPU = re.compile(
     r"(?i:cuda|\bhip\b)[^\n]{0,40}out of memory|CUDA_ERROR_OUT_OF_MEMORY"
@@ -46,14 +44,14 @@ _WHILE_HANDLING = "During handling of the above exception, another exception occ
 _RAISED_BY_THE_HANDLER = re.compile(r"[^\"]*File .*\n.*?\braise\b")
 
 
-def exhausted_in(text: str) -> Exhausted | None:
+def exhausted_in(text: str) -> MemoryKind | None:
     """Which memory ran out, going by an error's text."""
     if _GPU.search(text) or (_VAGUE.search(text) and _card_is_nearly_full()):
         return "gpu"
     return "host" if _HOST.search(text) else None
 
 
-def exhausted_in_output(text: str) -> Exhausted | None:
+def exhausted_in_output(text: str) -> MemoryKind | None:
     """Going by a failed program's last error, or by what came before if that only follows on."""
     end, follows_on = len(text), False
     starts = [found.start() for found in _NEW_TRACEBACK.finditer(text) if not found["chained"]]
@@ -65,7 +63,7 @@ def exhausted_in_output(text: str) -> Exhausted | None:
     return None
 
 
-def _exhausted_in_chain(text: str) -> Exhausted | None:
+def _exhausted_in_chain(text: str) -> MemoryKind | None:
     """Chained tracebacks count as in `exhausted_by`."""
     *earlier, last = text.split(_WHILE_HANDLING)
     while earlier and _RAISED_BY_THE_HANDLER.match(last) and not exhausted_in(last):
@@ -73,7 +71,7 @@ def _exhausted_in_chain(text: str) -> Exhausted | None:
     return exhausted_in(last)
 
 
-def exhausted_by(error: BaseException) -> Exhausted | None:
+def exhausted_by(error: BaseException) -> MemoryKind | None:
     """Which memory ran out, going by the exception and all that it wraps."""
     for cause in _chain(error):
         if isinstance(cause, MemoryError):

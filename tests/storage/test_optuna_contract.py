@@ -13,7 +13,7 @@ from optuna.storages._rdb import models
 import freshsweep
 from freshsweep.storage import backends, optuna_compat
 from freshsweep.storage.held import HeldStudy
-from freshsweep.storage.locking.locks import ProcessLock
+from freshsweep.storage.locking.local_locks import ProcessLock
 from freshsweep.storage.mirror import Mirror
 from freshsweep.storage.optuna_compat import check_optuna, checks, sampler_is_spent
 from freshsweep.trials.forwarding import ForwardingTrial

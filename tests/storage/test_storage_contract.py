@@ -14,7 +14,7 @@ from optuna.testing.pytest_storages import StorageTestCase
 from freshsweep.orchestrator.study.answers import Responder
 from freshsweep.storage import backends
 from freshsweep.storage.held import HeldStudy
-from freshsweep.storage.locking.locks import ProcessLock
+from freshsweep.storage.locking.local_locks import ProcessLock
 from freshsweep.storage.mirror import Mirror
 from freshsweep.trials.forwarding import ForwardingStorage
 from freshsweep.trials.link import LINK

@@ -43,16 +43,15 @@ def _lent_to(objective: Any) -> list[object]:
 
 
 class Owners:
-    def __init__(self, objective: Any, is_a_librarys: bool = False) -> None:
+    def __init__(self, objective: Any, is_a_librarys: bool) -> None:
         self.lent = _lent_to(objective) if is_a_librarys else []
         """What a library's own objective works on. Its changes there are none of the user's."""
         self.vocabulary = Vocabulary()
         self._modules = {"__main__", *user_code.user_modules()}
         while issubclass(type(objective), (functools.partial, MethodType)):
             objective = objective.func if hasattr(objective, "func") else objective.__func__
-        package = str(getattr(objective, "__module__", None) or home_of(objective)).partition(".")[
-            0
-        ]
+        module = str(getattr(objective, "__module__", None) or home_of(objective))
+        package = module.partition(".")[0]
         # The objective's package is the user's even if it is installed like a library.
         self._package = None if is_a_librarys or package in _NO_LIBRARY | EVERYWHERE else package
 

@@ -61,10 +61,11 @@ class Change:
     old: Any
     new: Any
 
-    def _steps(self) -> Iterator[tuple[Reader, Any]]:
+    def steps(self) -> Iterator[tuple[Place, Any]]:
+        """Each place from the root down, with the key by which the way goes on."""
         line = self.place.from_root()
         keys = [*(place.key for place in line[1:]), self.key]
-        return zip((place.reader for place in line), keys, strict=True)
+        return zip(line, keys, strict=True)
 
     @property
     def root(self) -> str:
@@ -73,11 +74,11 @@ class Change:
     @property
     def names(self) -> list[str]:
         """The names of the attributes on the way, without the keys of containers."""
-        return [key for reader, key in self._steps() if reader.named and type(key) is str]
+        return [key for place, key in self.steps() if place.reader.named and type(key) is str]
 
     @property
     def path(self) -> str:
-        return self.root + "".join(reader.step(key) for reader, key in self._steps())
+        return self.root + "".join(place.reader.step(key) for place, key in self.steps())
 
     @property
     def container(self) -> str:

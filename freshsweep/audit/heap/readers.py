@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from freshsweep.audit.names import SCALARS, is_a, namespace, subscript
+from freshsweep.audit.names import SCALARS, closure_of, is_a, namespace, subscript
 
 Entries = dict[Any, Any]
 Difference = tuple[Any, Any, Any]
@@ -40,7 +40,7 @@ def same(old: Any, new: Any, depth: int = 6) -> bool:
     return cls in (set, frozenset) and bool(old == new)
 
 
-def _identical(old: Collection[Any], new: Collection[Any]) -> bool:
+def identical(old: Collection[Any], new: Collection[Any]) -> bool:
     return len(old) == len(new) and all(map(is_, old, new))
 
 
@@ -63,7 +63,7 @@ class Reader:
 
     def differences(self, before: Any, obj: Any) -> Iterator[Difference]:
         now = self.read(obj)
-        if _identical(before.values(), now.values()) and _identical(before, now):
+        if identical(before.values(), now.values()) and identical(before, now):
             return
         for key, new in now.items():
             if (old := before.get(key, ABSENT)) is not new:
@@ -127,9 +127,8 @@ class Function(Reader):
         names = reversed(code.co_varnames[: code.co_argcount])
         for name, value in zip(names, reversed(obj.__defaults__ or ()), strict=False):
             found[f"<default {name}>"] = value
-        for name, cell in zip(code.co_freevars, obj.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
-                found[f"<closure {name}>"] = cell.cell_contents
+        for name, value in closure_of(obj).items():
+            found[f"<closure {name}>"] = value
         return found
 
 
@@ -166,7 +165,7 @@ class Members(Reader):
 
     def differences(self, before: Any, obj: Any) -> Iterator[Difference]:
         now = self.read(obj)
-        if _identical(before, now):
+        if identical(before, now):
             return
         old_ids, new_ids = list(map(id, before)), list(map(id, now))
         if self._ordered and len(before) == len(now):

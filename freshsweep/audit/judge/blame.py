@@ -29,7 +29,8 @@ from freshsweep.model.record import SOME_LIBRARY
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 _DATA = (torch.nn.Module, torch.Tensor, torch.optim.Optimizer, torch.utils.data.Dataset)
 _MOST_PARTS = 50
-_FILTER_SETTERS = ("filterwarnings", "simplefilter", "resetwarnings")
+FILTER_LISTS = ("warnings.filters", "_warnings.filters")
+FILTER_SETTERS = ("filterwarnings", "simplefilter", "resetwarnings")
 _FILTER_ACTIONS = ("always", "default", "error", "ignore", "module", "once")
 _LOGGER_SETTERS = (
     *("addFilter", "addHandler", "removeFilter", "removeHandler", "setFormatter", "setLevel"),
@@ -60,7 +61,7 @@ def _is_global_of(library: str, obj: object) -> bool:
 class Blame:
     def __init__(self, owners: Owners, dealings: Dealings) -> None:
         self._owners, self._dealings = owners, dealings
-        self._words = owners.vocabulary
+        self._vocabulary = owners.vocabulary
 
     def left_open(self, change: Change) -> tuple[object, str] | None:
         """What the change has put into a library's keeping, and the function that closes it."""
@@ -78,15 +79,15 @@ class Blame:
     def may_write(self, shared: object) -> bool:
         """Whether the user's code would be blamed for a change to this list of Python's."""
         if shared is warnings.filters:
-            return not self._words.used.isdisjoint(_FILTER_SETTERS)
+            return not self._vocabulary.used.isdisjoint(FILTER_SETTERS)
         if shared is logging.root.handlers:
-            return not self._words.used.isdisjoint(_LOGGER_SETTERS)
+            return not self._vocabulary.used.isdisjoint(_LOGGER_SETTERS)
         return id(shared) in self._dealings.written.objects
 
     def library(self, change: Change) -> str | None:
         """The library that made the change, or None if the user's code did."""
         if change.place.reader is native.PICKLED:  # A tokenizer notes how it last padded, too.
-            is_users = native.mutators(change.place.obj) & self._words.used
+            is_users = native.mutators(change.place.obj) & self._vocabulary.used
             return None if is_users else self._owners.library(home_of(change.place.obj))
         if change.place.is_users:
             return self._within_users_object(change)
@@ -100,9 +101,7 @@ class Blame:
 
     def _within_users_object(self, change: Change) -> str | None:
         """What the user holds is the user's, but for what a library in it sets up for itself."""
-        line = change.place.from_root()
-        keys = [*(place.key for place in line[1:]), change.key]
-        for place, key in zip(line, keys, strict=True):
+        for place, key in change.steps():
             library = place.is_librarys_object and self._owners.library(home_of(place.obj))
             if not library or is_a(place.obj, _DATA):
                 continue
@@ -125,26 +124,28 @@ class Blame:
             return None
         added = [change.new] if change.new is not logger else logger.handlers
         maker = next(filter(None, (self._owners.library(home_of(one)) for one in added)), None)
-        if self._words.used.isdisjoint(_LOGGER_SETTERS):
+        if self._vocabulary.used.isdisjoint(_LOGGER_SETTERS):
             is_users = self._is_users_doing(change)
         elif owner:
-            is_users = logger.name in self._words.strings
+            is_users = logger.name in self._vocabulary.strings
         else:
             is_users = maker is None or maker in self._dealings.libraries
         return None if is_users else owner or maker or SOME_LIBRARY
 
     @functools.cached_property
     def _sets_verbosity(self) -> bool:
-        return any(is_setter(name) and "verbosity" in words(name) for name in self._words.used)
+        return any(is_setter(name) and "verbosity" in words(name) for name in self._vocabulary.used)
 
     def _is_users_doing(self, change: Change) -> bool:
         place, dealings, names = change.place, self._dealings, change.names
         if place.reader is readers.SETTING:
             name = change.root.rpartition(".")[2]
-            return name in self._words.assigned or any(name in t for t in self._words.strings)
-        if change.where in ("warnings.filters", "_warnings.filters"):
+            return name in self._vocabulary.assigned or any(
+                name in t for t in self._vocabulary.strings
+            )
+        if change.where in FILTER_LISTS:
             return self.may_write(warnings.filters) and self._spells_the_filter(change.new)
-        if place.reader.named and change.key in self._words.assigned:
+        if place.reader.named and change.key in self._vocabulary.assigned:
             return True
         if type(change.old) is object and type(change.key) is str and not self._spells(change.key):
             return touches(dealings.set_directly, change)  # A placeholder gives way on first use.
@@ -166,20 +167,20 @@ class Blame:
         # Python's own modules do nothing unasked.
         package = change.root.partition(".")[0]
         is_pythons = package in sys.stdlib_module_names and package in dealings.words
-        return is_pythons and Evidence(change, self._words).is_purpose_of_a_call
+        return is_pythons and Evidence(change, self._vocabulary).is_purpose_of_a_call
 
     def _spells(self, key: str) -> bool:
-        return key in self._words.strings or key in self._words.assigned
+        return key in self._vocabulary.strings or key in self._vocabulary.assigned
 
     def _spells_the_filter(self, entry: object) -> bool:
         """Whether a new warning filter's action, message and category are in the user's code."""
-        if type(entry) is not tuple or self._words.strings.isdisjoint(_FILTER_ACTIONS):
+        if type(entry) is not tuple or self._vocabulary.strings.isdisjoint(_FILTER_ACTIONS):
             return True
         action, message, category, *_ = entry
         text = getattr(message, "pattern", message)
-        has_text = text is None or text[:LONGEST_STRING] in self._words.strings
-        has_category = category is Warning or category.__name__ in self._words.used
-        return action in self._words.strings and has_text and has_category
+        has_text = text is None or text[:LONGEST_STRING] in self._vocabulary.strings
+        has_category = category is Warning or category.__name__ in self._vocabulary.used
+        return action in self._vocabulary.strings and has_text and has_category
 
     def _is_users_code(self, obj: Any) -> bool:
         """A hook or a patch, as opposed to the model that the library has last worked on."""

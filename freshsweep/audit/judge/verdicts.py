@@ -14,8 +14,9 @@ import torch
 from freshsweep.audit import first_use
 from freshsweep.audit.heap import by_type, native, readers
 from freshsweep.audit.heap.holdings import Holding
-from freshsweep.audit.heap.place import USER, Change, Place
-from freshsweep.audit.heap.readers import ABSENT, VALUES, same
+from freshsweep.audit.heap.place import Change, Place
+from freshsweep.audit.heap.readers import ABSENT, VALUES
+from freshsweep.audit.judge.blame import FILTER_LISTS, FILTER_SETTERS
 from freshsweep.audit.judge.evidence import Evidence
 from freshsweep.audit.names import code_name, is_a, namespace
 from freshsweep.audit.source.vocabulary import Vocabulary
@@ -34,10 +35,8 @@ _OPEN_TO_ATTRIBUTES = (
 _SMALL_CACHE = 1 << 20
 
 
-def is_harmless(change: Change, weigh: Callable[[Change], Holding], words: Vocabulary) -> bool:
+def is_harmless(change: Change, weigh: Callable[[Change], Holding], vocabulary: Vocabulary) -> bool:
     place, new = change.place, change.new
-    if same(change.old, new):
-        return True
     if type(new) is FunctionType and new.__code__.co_qualname.startswith(first_use.SELF_PATCHES):
         return True
     if place.reader is readers.ATTRIBUTES and change.key == "__dict__":
@@ -47,13 +46,13 @@ def is_harmless(change: Change, weigh: Callable[[Change], Holding], words: Vocab
         return True  # A package gains each submodule that is imported.
     if place.reader is readers.SETTING:
         return False
-    if place.depth == USER:
+    if place.is_users:
         return _is_lazy_attribute(change)
     if place.obj is sys.modules:
         return _is_library_module(change)
     if place.obj is logging.root.manager.loggerDict:
         return _is_plain_logger(change.new)
-    return _is_first_use(change, weigh, words)
+    return _is_first_use(change, weigh, vocabulary)
 
 
 def _is_lazy_attribute(change: Change) -> bool:
@@ -123,16 +122,18 @@ def _is_own_patch(change: Change) -> bool:
     return str(new.__globals__.get("__name__")).partition(".")[0] == change.root.partition(".")[0]
 
 
-def _only_prints_differently(change: Change, words: Vocabulary) -> bool:
+def _only_prints_differently(change: Change, vocabulary: Vocabulary) -> bool:
     """Libraries add filters as they run, and scikit-learn's threads race to restore them."""
-    if not words.used.isdisjoint(("filterwarnings", "simplefilter", "resetwarnings", "filters")):
+    if not vocabulary.used.isdisjoint((*FILTER_SETTERS, "filters")):
         return False
     lists = [side if type(side) is list else [side] for side in (change.old, change.new)]
     old, new = ({f for f in side if type(f) is tuple and f[0] == "error"} for side in lists)
     return old == new
 
 
-def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Vocabulary) -> bool:
+def _is_first_use(
+    change: Change, weigh: Callable[[Change], Holding], vocabulary: Vocabulary
+) -> bool:
     """A library's state is dirty unless the change has the marks of a cache or a counter."""
     place, old, new, where = change.place, change.old, change.new, change.where
     if where in first_use.PLACES or code_name(new) in first_use.VALUES:
@@ -141,20 +142,20 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
     name = names[-1] if names else ""
     if where == "logging.getLogger().handlers" and type(new) is logging.StreamHandler:
         # The first logging.warning() adds one.
-        return old is ABSENT and words.used.isdisjoint(
+        return old is ABSENT and vocabulary.used.isdisjoint(
             ("basicConfig", "StreamHandler", "dictConfig")
         )
     if where.startswith("logging.getLogger"):
         return name in ("parent", "_cache", "stream") or "torch.__trace" in where
-    if where in ("warnings.filters", "_warnings.filters"):
-        return _only_prints_differently(change, words)
+    if where in FILTER_LISTS:
+        return _only_prints_differently(change, vocabulary)
     is_dunder = name.startswith("__") and name != "__class__"
     if is_dunder and (type(new) in VALUES or (old is ABSENT and not is_a(new, _CODE))):
         return True
     holding = weigh(change)
     if holding.users is not None or holding.data.total() > _SMALL_CACHE:
         return False
-    assigned = place.reader.named and name in words.assigned
+    assigned = place.reader.named and name in vocabulary.assigned
     if is_a(old, _CODE) or (place.reader is readers.NAMESPACE and old is ABSENT and callable(new)):
         return place.reader.named and not assigned and _is_own_patch(change)
     if place.reader is readers.NAMESPACE and assigned:
@@ -179,7 +180,7 @@ def _is_first_use(change: Change, weigh: Callable[[Change], Holding], words: Voc
         return True
     if _is_unset(old) and (is_lazy_import or (is_note and not holding.tensors)):
         return True
-    evidence = Evidence(change, words)
+    evidence = Evidence(change, vocabulary)
     if place.bookkeeping or where in first_use.SIDE_EFFECTS:
         return not (evidence.asked_for or (place.bookkeeping and evidence.is_setting))
     if not _is_unset(old) or holding.tensors:

@@ -5,7 +5,7 @@ import torch
 
 from freshsweep.audit.heap import native, readers
 from freshsweep.audit.heap.holdings import Holding
-from freshsweep.audit.heap.place import USER, Change
+from freshsweep.audit.heap.place import Change
 from freshsweep.audit.heap.readers import ABSENT
 from freshsweep.audit.judge.leftovers import ChangedPlace
 from freshsweep.audit.names import class_name, is_a, plural, show
@@ -57,7 +57,7 @@ def _amp_object(changes: list[Change]) -> object:
 
 
 def _kind(change: Change) -> FindingKind:
-    if change.place.depth == USER:
+    if change.place.is_users:
         return "module-state"
     if change.place.reader is readers.SETTING:
         return "torch-flag"
@@ -89,7 +89,7 @@ def left_open(where: str, handle: object, closer: str) -> Finding:
 def describe(where: str, changes: list[Change], holding: Holding, remedy: str | None) -> Finding:
     """`remedy` takes the place of the general advice."""
     first = changes[holding.start if holding.start < len(changes) else 0]
-    is_users = first.place.depth == USER
+    is_users = first.place.is_users
     more = f" (and {plural(len(changes) - 1, 'more change')} under {where})" * (len(changes) > 1)
     if (amp := _amp_object(changes)) is not None:
         return Finding(

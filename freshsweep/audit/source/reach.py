@@ -5,15 +5,13 @@ import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from freshsweep.audit.names import SCALARS, is_a, namespace
+from freshsweep.audit.names import SCALARS, closure_of, is_a, namespace
 
 _MOST_FUNCTIONS = 60
-_CALLED = ("__init__", "__call__")
 
 
 def attribute(obj: object, name: str) -> Any:
@@ -74,8 +72,8 @@ def _bodies(called: Any, receiver: object, layers: int = 4) -> Iterator[tuple[An
     elif is_a(called, functools.partial):
         inner = [called.func]
     elif callable(called):
-        inner, receiver = [attribute(called, _CALLED[not is_a(called, type)])], called
-        inner.append(attribute(called, "__wrapped__"))
+        method = "__init__" if is_a(called, type) else "__call__"
+        inner, receiver = [attribute(called, method), attribute(called, "__wrapped__")], called
     else:
         return
     for one in inner if layers else ():
@@ -94,9 +92,7 @@ def _named(body: Any, module: object, receiver: object) -> Iterator[tuple[object
         package = body.__globals__.get("__package__")
         imported = (full for name in names for full in (name, f"{package}.{name}"))
         holders += [sys.modules[name] for name in imported if name in sys.modules]
-    for name, cell in zip(body.__code__.co_freevars, body.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The variable has no value yet.
-            yield None, name, cell.cell_contents
+    yield from ((None, name, value) for name, value in closure_of(body).items())
     seen = set()
     for holder in holders:
         if id(holder) in seen or type(holder) in (*SCALARS, FunctionType, dict, list):

@@ -9,8 +9,6 @@ from freshsweep.storage.locking.advisory import AdvisoryLock
 from freshsweep.storage.locking.lease import Lease
 from freshsweep.storage.locking.local_locks import FileLock, ProcessLock
 
-__all__ = ["FileLock", "Lock", "ProcessLock", "file_lock_for", "lock_for"]
-
 
 class Lock(Protocol):
     """A call that was cut short may be repeated."""

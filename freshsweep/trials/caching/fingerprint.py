@@ -8,7 +8,6 @@ import dis
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import pairwise
 from pickle import PickleBuffer
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -17,6 +16,7 @@ from typing import Any
 import cloudpickle
 import xxhash
 
+from freshsweep.audit.names import closure_of, codes_in
 from freshsweep.trials.caching.decorator import CachedFunction
 
 _SCALARS = (type(None), bool, int, float, complex, str)
@@ -111,10 +111,7 @@ def _reduced(value: Any) -> Iterable[object]:
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, object, set[str | None]]]:
     """Its globals and its closure, each with the attributes read of it. None is any other use."""
-    variables = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It is not assigned yet.
-            variables[name] = cell.cell_contents
+    variables = closure_of(function)
     uses: defaultdict[str, set[str | None]] = defaultdict(set)
     for step, following in _steps(function.__code__):
         is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -127,7 +124,5 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, object, set[str | 
 
 
 def _steps(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction]]:
-    yield from pairwise(dis.get_instructions(code))
-    for inner in code.co_consts:
-        if type(inner) is CodeType:
-            yield from _steps(inner)
+    for inner in codes_in(code):
+        yield from pairwise(dis.get_instructions(inner))

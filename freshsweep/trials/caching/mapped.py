@@ -40,7 +40,7 @@ Given = Mapping[str, object]
 class _Bytes:
     """Memory at an address, for `np.asarray`."""
 
-    def __init__(self, address: int, size: int, owner: object = None) -> None:
+    def __init__(self, address: int, size: int, owner: object) -> None:
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",

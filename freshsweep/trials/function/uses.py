@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from freshsweep.audit.names import is_a, module_of
+from freshsweep.audit.names import closure_of, codes_in, is_a, module_of
 from freshsweep.system import user_code
 from freshsweep.wire.plan import FromCaller
 
@@ -27,21 +27,12 @@ def attributes(value: Any) -> Mapping[str, Any]:
     return {}
 
 
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from codes_in(constant)
-
-
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
     """What the value refers to, each with the name by which the user knows it."""
     if type(value) is FunctionType:
         names = dict.fromkeys(name for code in codes_in(value.__code__) for name in code.co_names)
         yield from ((name, value.__globals__[name]) for name in names if name in value.__globals__)
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
-                yield name, cell.cell_contents
+        yield from closure_of(value).items()
         parameters = inspect.signature(value, follow_wrapped=False).parameters.values()
         yield from ((one.name, one.default) for one in parameters if one.default is not one.empty)
     elif is_a(value, functools.partial):

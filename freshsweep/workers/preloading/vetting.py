@@ -49,10 +49,10 @@ class Vetting:
         generators, settings = self._generators, self._settings
         self._generators, self._settings = _generators(), self._read()
         overridden = self._overridden()
-        if (_LIBC.rand(), _LIBC.lrand48()) != self._draws or generators != self._generators:
-            _libc_draws()
-            return "draws random numbers, or seeds a generator"
+        draws = _LIBC.rand(), _LIBC.lrand48()
         _libc_draws()
+        if draws != self._draws or generators != self._generators:
+            return "draws random numbers, or seeds a generator"
         for where, value in self._settings.items() if self._settings != settings else ():
             is_a_new_library = where.partition(".")[0] in sys.modules.keys() - self._loaded
             if value != (old := settings.get(where)) and not (old is None and is_a_new_library):

@@ -4,9 +4,10 @@ import dataclasses
 import re
 import signal
 
+from freshsweep.model.record import MemoryKind
 from freshsweep.model.units import format_bytes, format_seconds
 from freshsweep.system.processes import signal_name
-from freshsweep.trials.oom import Exhausted, exhausted_in
+from freshsweep.trials.oom import exhausted_in
 from freshsweep.wire.attempt_result import Failure, Result
 
 _STACK = re.compile(
@@ -48,7 +49,7 @@ def timed_out(limit_s: float) -> Result:
     return Result("timeout", failure=failure)
 
 
-def over_cap(memory: Exhausted, used: int, cap: int) -> Result:
+def over_cap(memory: MemoryKind, used: int, cap: int) -> Result:
     message = f"the trial used {format_bytes(used)}, and {memory}_memory is {format_bytes(cap)}"
     failure = Failure("MemoryLimit", message)
     return Result("oom", failure=failure, exhausted="gpu_cap" if memory == "gpu" else "host_cap")
