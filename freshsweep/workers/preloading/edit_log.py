@@ -9,8 +9,9 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from freshsweep.workers.preloading.edit import Edit, Site
 from freshsweep.workers.preloading.effects import Edits
-from freshsweep.workers.preloading.journal import Edit, Journal, Site
+from freshsweep.workers.preloading.journal import Journal
 from freshsweep.workers.preloading.recorded import Mentions, RecordedImport, is_cosmetic, numbers_in
 
 _ALLOWANCE_S = 0.5

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from freshsweep.audit.heap.readers import same
-from freshsweep.workers.preloading.journal import Edit, merged
+from freshsweep.workers.preloading.edit import Edit, merged
 
 Undo = Callable[[], object]
 

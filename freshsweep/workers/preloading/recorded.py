@@ -15,8 +15,8 @@ from types import CodeType, FunctionType, ModuleType
 
 from freshsweep.audit.heap.readers import ABSENT
 from freshsweep.audit.names import is_a
+from freshsweep.workers.preloading.edit import Edit, Site
 from freshsweep.workers.preloading.effects import Edits, Effect, VariableSet
-from freshsweep.workers.preloading.journal import Edit, Site
 
 
 @dataclass(eq=False, slots=True, repr=False)

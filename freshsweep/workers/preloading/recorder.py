@@ -17,7 +17,6 @@ from freshsweep.system import processes, procfs, user_code
 from freshsweep.workers.forked.hazards import things
 from freshsweep.workers.preloading import effects
 from freshsweep.workers.preloading.edit_log import EditLog
-from freshsweep.workers.preloading.journal import identical
 from freshsweep.workers.preloading.recorded import (
     Mentions,
     RecordedImport,
@@ -150,7 +149,7 @@ class Recorder:
                 self._provided[module].append(edit.key)
             elif edit.site.reader is readers.FUNCTION:
                 module.refusal = f"changes torch's {'.'.join(edit.site.names)} in place"
-        if not identical(filters := list(warnings.filters), self._filters):
+        if not readers.identical(filters := list(warnings.filters), self._filters):
             module.script.append(effects.Filtered(self._filters, filters))
             self._filters = filters
 

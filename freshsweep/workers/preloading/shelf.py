@@ -9,8 +9,8 @@ from typing import Any
 
 from freshsweep.trials.pools.inheritance import APPLIED_VARIABLES
 from freshsweep.workers.preloading import effects
+from freshsweep.workers.preloading.edit import Edit, Site, merged
 from freshsweep.workers.preloading.effects import Differs, Edits, Undo
-from freshsweep.workers.preloading.journal import Edit, Site, merged
 from freshsweep.workers.preloading.late import Unrepeatable
 from freshsweep.workers.preloading.recorded import RecordedImport, set_by_imports, with_dependents
 from freshsweep.workers.preloading.recorder import Recorder
