@@ -19,7 +19,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-class Entry(NamedTuple):
+class Category(NamedTuple):
     table: str
     dtype: str
     on_gpu: bool
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Census:
-    sizes: Counter[Entry] = field(default_factory=Counter)
+    sizes: Counter[Category] = field(default_factory=Counter)
     at_step: bool = False
 
     @classmethod
@@ -43,7 +43,7 @@ class Census:
         parameters = [p for p in parameters if not nn.parameter.is_lazy(p)]
         gradients = [p.grad for p in parameters if p.is_leaf and p.grad is not None]
         tables = {"parameters": parameters, "gradients": gradients, "optimizer": state}
-        sizes: Counter[Entry] = Counter()
+        sizes: Counter[Category] = Counter()
         counted = set()
         for table, tensors in tables.items():
             for part in (part for tensor in tensors for part in _dense_parts(tensor)):
@@ -52,8 +52,8 @@ class Census:
                     key = (storage.device, storage.data_ptr())
                     if key[1] and key not in counted:
                         counted.add(key)
-                        entry = Entry(table, dtype_name(part.dtype), part.is_cuda)
-                        sizes[entry] += storage.nbytes()
+                        category = Category(table, dtype_name(part.dtype), part.is_cuda)
+                        sizes[category] += storage.nbytes()
         return cls(sizes, at_step)
 
     def completeness(self) -> tuple[bool, int]:
@@ -63,13 +63,13 @@ class Census:
     def explain(self, memory: Memory, compute_dtype: str | None) -> Profile:
         """Split the peak of the GPU, if the model was there, or else of the host."""
         if self.sizes:
-            on_gpu = any(entry.on_gpu for entry in self.sizes)
+            on_gpu = any(category.on_gpu for category in self.sizes)
         else:
             on_gpu = bool(memory.gpu_peak_allocated_bytes)
         tables: dict[str, dict[str, int]] = {"parameters": {}, "gradients": {}, "optimizer": {}}
-        for entry, size in self.sizes.most_common():
-            if entry.on_gpu == on_gpu:
-                tables[entry.table][entry.dtype] = size
+        for category, size in self.sizes.most_common():
+            if category.on_gpu == on_gpu:
+                tables[category.table][category.dtype] = size
         peak = memory.gpu_peak_allocated_bytes if on_gpu else None
         if not on_gpu and memory.host_peak_bytes and memory.host_start_bytes is not None:
             peak = memory.host_peak_bytes - memory.host_start_bytes

@@ -95,7 +95,7 @@ class Encoding:
                 ]
         self.features += _totals(rows, list(self._levels))
         if len(self.features) > _MOST_COLUMNS:
-            self.features = [self.features[at] for at in _telling(self.matrix(rows), target)]
+            self.features = [self.features[at] for at in _best_columns(self.matrix(rows), target)]
 
     def matrix(self, rows: Sequence[Params]) -> Floats:
         cells = [[feature.of(row) for feature in self.features] for row in rows]
@@ -136,7 +136,7 @@ def _totals(rows: Sequence[Params], names: list[str]) -> list[Feature]:
     return [replace(one, centre=fmean(map(one.of, rows))) for one in raw]
 
 
-def _telling(matrix: Floats, target: Floats) -> list[int]:
+def _best_columns(matrix: Floats, target: Floats) -> list[int]:
     """Columns one at a time, each for what those before it leave unexplained."""
     left, rest = target - target.mean(), matrix - matrix.mean(0)
     chosen: list[int] = []

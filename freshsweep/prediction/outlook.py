@@ -37,7 +37,7 @@ class Outlook:
         self._thresholds = np.array([most], dtype=np.float64)
         self.fit = fit if ooms or limit else None
         self.edge: Edge | None = None
-        self._is_telling = False
+        self._beats_a_guess = False
         if not ooms:
             return
         ooms = thinned(ooms, _MOST_OF_A_KIND)
@@ -54,7 +54,7 @@ class Outlook:
         if not fit or edge.loss + _CLEARLY_BETTER < loss:
             self.fit, self.edge, loss = None, edge, edge.loss
         blind = np.where(ran_out, ran_out.mean(), 1 - ran_out.mean())
-        self._is_telling = loss + _CLEARLY_BETTER < -np.log(blind).sum()
+        self._beats_a_guess = loss + _CLEARLY_BETTER < -np.log(blind).sum()
 
     def __call__(self, rows: Sequence[Params]) -> Floats:
         if self.edge:
@@ -77,7 +77,7 @@ class Outlook:
     @property
     def causes(self) -> list[str]:
         """The parameters that surely decide. None, unless it does better than a blind guess."""
-        if not self._is_telling:
+        if not self._beats_a_guess:
             return []
         return self.edge.causes if self.edge else list(self.fit.shares) if self.fit else []
 

@@ -58,11 +58,11 @@ class SumOfProducts:
             move = (self._covariance @ gradient[..., None])[..., 0]
             longest = np.abs(move).max(1, keepdims=True) + 1e-9
             self._weights += move * np.minimum(0.8, _LONGEST_STEP / longest)
-            doubt = self._covariance[:, diagonal, diagonal]
-            used = 1 - doubt / prior  # How far the rows, and not the prior, decide each weight.
+            variances = self._covariance[:, diagonal, diagonal]
+            used = 1 - variances / prior  # How far the rows, and not the prior, decide each weight.
             self._learn_noise(exact * firmness * (logs - fitted) ** 2, exact.sum(1) - used.sum(1))
             if step >= _STEPS_BEFORE_PRUNING:
-                self._learn_prior(prior, doubt, used)
+                self._learn_prior(prior, variances, used)
 
     def __call__(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Each member's mean and variance of the logarithm, for each row."""
@@ -83,10 +83,10 @@ class SumOfProducts:
         gradual = np.clip(noise[:, None], 0.6 * self._noise, 2 * self._noise)
         self._noise = np.maximum(gradual, _LEAST_NOISE**2)
 
-    def _learn_prior(self, prior: Floats, doubt: Floats, used: Floats) -> None:
+    def _learn_prior(self, prior: Floats, variances: Floats, used: Floats) -> None:
         weights = _by_product(self._weights)
         shared = (weights**2).sum(1) / np.maximum(_by_product(used).sum(1), 1e-6)
-        widths = (1 - _SHARED) * (weights**2 + _by_product(doubt)) + _SHARED * shared[:, None]
+        widths = (1 - _SHARED) * (weights**2 + _by_product(variances)) + _SHARED * shared[:, None]
         widths = np.minimum(widths + 1e-6, 4 * np.maximum(self._widest, 1))
         widths[self._is_size & (weights < 0)] *= _FALLING
         widths[..., 0] = self._widest[0]

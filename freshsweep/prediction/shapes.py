@@ -39,7 +39,7 @@ class Shapes:
         if not self._shapes:
             return all(name in params for name in needed or ())
         done, going_on = self._split(params, needed)
-        return all(any(_parts_from(params, one, other) for one in done) for other in going_on)
+        return all(any(_tells_apart(params, one, other) for one in done) for other in going_on)
 
     def _split(
         self, params: Params, needed: Collection[str] | None
@@ -54,7 +54,7 @@ class Shapes:
         return done, going_on
 
 
-def _parts_from(params: Params, own: Shape, other: Shape) -> bool:
+def _tells_apart(params: Params, own: Shape, other: Shape) -> bool:
     """Whether some parameter tells the two shapes apart, and has a value of the first's."""
     return any(
         hashable(value) in own[name] and own[name].isdisjoint(other[name])

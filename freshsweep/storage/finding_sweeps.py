@@ -16,12 +16,12 @@ def sweeps_below(top: Path) -> Iterator[Path]:
         paths = SweepPaths(Path(place))
         if is_sweep := paths.pointer.name in files:
             yield paths.root
-        shut = {
+        skipped = {
             "node_modules",
             "site-packages",
             *[paths.trials.name, paths.confirmations.name] * is_sweep,
         }
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in shut)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in skipped)
 
 
 def bytes_on_disk(folder: Path) -> int:

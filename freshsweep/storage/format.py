@@ -47,7 +47,7 @@ class Header(Frozen):
 
     format: int = FORMAT
     id: str | None = None
-    """What tells it from another study of the same name. The first release stored none."""
+    """What tells it from another study of the same name. A study of format 1 may lack it."""
     seed: int
     target: int | None = None
     driver: Holder | None = None

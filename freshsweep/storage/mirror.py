@@ -29,7 +29,7 @@ Lens = Callable[[Sequence[FrozenTrial]], list[FrozenTrial]]
 _TABLES = ("params", "distributions", "user_attrs", "system_attrs", "intermediate_values")
 
 
-def _in_turn(method: F) -> F:
+def _locked(method: F) -> F:
     """Other threads of the caller's may use the study too."""
 
     @functools.wraps(method)
@@ -81,7 +81,7 @@ class Mirror(BaseStorage, WithHeartbeats):
         self.flush()
         return copy.copy, (self.held.storage,)
 
-    @_in_turn
+    @_locked
     def flush(self) -> None:
         self._replica.flush()
 
@@ -94,34 +94,34 @@ class Mirror(BaseStorage, WithHeartbeats):
         finally:
             self._lenses.pop(threading.get_ident(), None)
 
-    @_in_turn
+    @_locked
     def look_outside(self) -> None:
         """Notice a lost lock, an outage, and the trials that another program has finished."""
         self.held.check()
         self._replica.notice_finished()
 
-    @_in_turn
+    @_locked
     def catch_up(self) -> None:
         """Load the trials that another program has added."""
         self._replica.catch_up()
 
-    @_in_turn
+    @_locked
     def stored_study_attrs(self) -> dict[str, Any]:
         """The system attributes as the database has them, with what other programs have written."""
         return dict(self._real("get_study_system_attrs", self.held.study_id))
 
-    @_in_turn
+    @_locked
     def forget_unsaved(self) -> None:
         self._replica.forget_unsaved()
 
-    @_in_turn
+    @_locked
     def close(self) -> None:
         """A trial of another thread's may keep this storage. From now on, it is the real one."""
         if self._heartbeats:
             self._heartbeats.stop()
         self._study_id, self._numbers = None, {}
 
-    @_in_turn
+    @_locked
     def keep_alive(self, trial_id: int) -> None:
         """If the storage has heartbeats, the trial gets them for as long as it is RUNNING."""
         if self.beating:
@@ -129,7 +129,7 @@ class Mirror(BaseStorage, WithHeartbeats):
             self._heartbeats = self._heartbeats or Heartbeats(self.beating, self._is_running)
             self._heartbeats.trial_ids.add(trial_id)
 
-    @_in_turn
+    @_locked
     def stale_trial_ids(self, study_id: int) -> list[int]:
         self.flush()
         stale = self.held.patiently(lambda: self.stale_in_database(study_id))
@@ -145,7 +145,7 @@ class Mirror(BaseStorage, WithHeartbeats):
     def _is_running(self, trial_id: int) -> bool:
         return self.trials[self._replica.numbers[trial_id]].state == TrialState.RUNNING
 
-    @_in_turn
+    @_locked
     def _real(self, method: str, *args: Any, may_be_refused: bool = False, **kwargs: Any) -> Any:
         call = functools.partial(getattr(self.held.storage, method), *args, **kwargs)
         if self._study_id is None:
@@ -171,7 +171,7 @@ class Mirror(BaseStorage, WithHeartbeats):
         too_long = capacity.is_hidden and attrs.stored_bytes(value) > SURE_BYTES
         return too_long or ((capacity.is_hidden or bool(capacity.tables)) and not key.isascii())
 
-    @_in_turn
+    @_locked
     def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
         if study_id != self._study_id:
             return int(self._real("create_new_trial", study_id, template_trial))
@@ -189,7 +189,7 @@ class Mirror(BaseStorage, WithHeartbeats):
             self._replica.catch_up()
         return trial_id
 
-    @_in_turn
+    @_locked
     def get_trial(self, trial_id: int) -> FrozenTrial:
         if trial_id not in self._numbers:
             return self._real("get_trial", trial_id)  # type: ignore[no-any-return]
@@ -197,7 +197,7 @@ class Mirror(BaseStorage, WithHeartbeats):
         # `optuna.Trial` writes into the object that it gets from here.
         return trial if trial.state.is_finished() else copied(trial, _TABLES)
 
-    @_in_turn
+    @_locked
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
@@ -208,7 +208,7 @@ class Mirror(BaseStorage, WithHeartbeats):
         trials = trials if states is None else [t for t in trials if t.state in states]
         return copy.deepcopy(trials) if deepcopy else self._replica.hand_out(list(trials))
 
-    @_in_turn
+    @_locked
     def set_trial_param(
         self,
         trial_id: int,
@@ -238,7 +238,7 @@ class Mirror(BaseStorage, WithHeartbeats):
             )
         return known
 
-    @_in_turn
+    @_locked
     def set_trial_state_values(
         self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
     ) -> bool:
@@ -264,7 +264,7 @@ class Mirror(BaseStorage, WithHeartbeats):
         self._replica.index(trial)
         return True
 
-    @_in_turn
+    @_locked
     def set_trial_intermediate_value(
         self, trial_id: int, step: int, intermediate_value: float
     ) -> None:
@@ -279,7 +279,7 @@ class Mirror(BaseStorage, WithHeartbeats):
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
         self._set_trial_attr("system", trial_id, key, value)
 
-    @_in_turn
+    @_locked
     def _set_trial_attr(self, kind: str, trial_id: int, key: str, value: Any) -> None:
         value = self._storable("trial", kind, key, value)
         is_doubtful = self._is_doubtful(key, value)
@@ -295,7 +295,7 @@ class Mirror(BaseStorage, WithHeartbeats):
     def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
         self._set_study_attr("system", study_id, key, value)
 
-    @_in_turn
+    @_locked
     def _set_study_attr(self, kind: str, study_id: int, key: str, value: Any) -> None:
         value = self._storable("study", kind, key, value)
         is_doubtful = self._is_doubtful(key, value)

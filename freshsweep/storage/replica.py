@@ -55,9 +55,8 @@ class Replica:
 
     def index(self, trial: FrozenTrial) -> None:
         """After a change of its state."""
-        (self.waiting.add if trial.state == TrialState.WAITING else self.waiting.discard)(
-            trial.number
-        )
+        note = self.waiting.add if trial.state == TrialState.WAITING else self.waiting.discard
+        note(trial.number)
         note = self._unfinished.discard if trial.state.is_finished() else self._unfinished.add
         note(optuna_compat.trial_id(trial))
 

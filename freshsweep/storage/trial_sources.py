@@ -80,7 +80,7 @@ class SqlSource:
             return list(map(outline_of, trials))
 
 
-class _Gist(Frozen):
+class _Summary(Frozen):
     """The part of a trial's entry that is in its outline."""
 
     outcome: Outcome | None = None
@@ -88,22 +88,22 @@ class _Gist(Frozen):
     findings: tuple[Finding, ...] = ()
 
 
-_NO_GIST = _Gist()
-_PLAIN_GISTS = {"COMPLETE": _Gist(outcome="complete"), "PRUNED": _Gist(outcome="pruned")}
+_NO_SUMMARY = _Summary()
+_PLAIN_SUMMARIES = {"COMPLETE": _Summary(outcome="complete"), "PRUNED": _Summary(outcome="pruned")}
 
 
 def outline_of(trial: FrozenTrial) -> TrialOutline:
     """It must agree with `record_of`."""
     state, stored = trial.state.name, trial.system_attrs.get(KEY)
     if stored is not None and trial.state.is_finished():
-        gist = _Gist.model_validate_json(stored)
+        summary = _Summary.model_validate_json(stored)
     else:
-        gist = _PLAIN_GISTS.get(state, _NO_GIST)
+        summary = _PLAIN_SUMMARIES.get(state, _NO_SUMMARY)
     feasible = optuna_compat.is_feasible(trial)
-    outcome = gist.outcome if stored is None else outcome_in(state, gist.outcome)
+    outcome = summary.outcome if stored is None else outcome_in(state, summary.outcome)
     segment = segment_of(trial)
     return TrialOutline(
-        *(trial.number, state, outcome, trial.values, feasible, gist.memory, gist.findings),
+        *(trial.number, state, outcome, trial.values, feasible, summary.memory, summary.findings),
         retry_of=trial.system_attrs.get(RETRY_OF),
         generation=segment.generation if segment else None,
     )

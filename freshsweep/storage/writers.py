@@ -9,7 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.optuna_compat.many_steps import set_steps
-from freshsweep.storage.outages import errands
+from freshsweep.storage.outages import call_threads
 
 Change = tuple[FrozenTrial, FrozenTrial]
 """As stored, and as it is now. Either may lack the steps that are in both."""
@@ -31,7 +31,7 @@ class PlainWriter:
 
     def create(self, trial: FrozenTrial) -> tuple[int, int]:
         """The new trial's id and number."""
-        errands.carry_on()
+        call_threads.stop_if_abandoned()
         trial_id = self._storage.create_new_trial(self._study_id, trial)
         return trial_id, self._storage.get_trial_number_from_id(trial_id)
 
@@ -54,17 +54,17 @@ class PlainWriter:
         for name, value in changed(old.params, new.params):
             distribution = new.distributions[name]
             internal = distribution.to_internal_repr(value)
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             storage.set_trial_param(trial_id, name, internal, distribution)
         set_steps(
             storage, trial_id, dict(changed(old.intermediate_values, new.intermediate_values))
         )
         for key, value in changed(old.user_attrs, new.user_attrs):
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             storage.set_trial_user_attr(trial_id, key, value)
         for key, value in changed(old.system_attrs, new.system_attrs):
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             storage.set_trial_system_attr(trial_id, key, value)
         if new.state != old.state:
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             storage.set_trial_state_values(trial_id, new.state, new.values)

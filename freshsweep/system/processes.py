@@ -178,7 +178,7 @@ def import_quickly(name: str) -> ModuleType:
 
 def keep(module: str, parent: str, channel: str, scratch: str) -> NoReturn:
     """The keeper's entry point."""
-    _become_ordinary()
+    _reset_inherited_state()
     wake_ups = {signal.SIGTERM, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_SETMASK, wake_ups)
     die_with_parent(int(parent), signal.SIGTERM)
@@ -202,7 +202,7 @@ def keep(module: str, parent: str, channel: str, scratch: str) -> NoReturn:
     os._exit(128 - status if status is not None and status < 0 else status or 0)
 
 
-def _become_ordinary() -> None:
+def _reset_inherited_state() -> None:
     """Undo what a Ray actor's children inherit. Without privileges, the priority may stay low."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

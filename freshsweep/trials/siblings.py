@@ -16,7 +16,7 @@ TEMPLATE_VARIABLE = "FRESHSWEEP_TEMPLATE_SOCKET"
 
 
 @dataclass(frozen=True)
-class Birth:
+class JobInput:
     """What a job finds in its sibling."""
 
     descriptors: list[int]
@@ -24,7 +24,7 @@ class Birth:
     """Imports the user's code. None if the template has done so."""
 
 
-Job = Callable[[Birth], int]
+Job = Callable[[JobInput], int]
 """It is pickled, and returns the sibling's exit status."""
 
 

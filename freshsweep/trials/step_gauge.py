@@ -14,7 +14,7 @@ from freshsweep.model.record import MemoryKind
 from freshsweep.system import machine, procfs
 from freshsweep.wire.calls import BYTES_A_REPORT, Reading, Rising, Suspect
 
-INQUIRY = "freshsweep.audit.heap.live_variables:Inquiry"
+GROWTH_SEARCH = "freshsweep.audit.heap.live_variables:GrowthSearch"
 """By name, since it needs torch, which a command may not have loaded."""
 _NOTABLE: dict[MemoryKind, int] = {"gpu": 1 << 20, "host": 6 << 20}
 _FREE_LOOKS_S, _LOOKING_SHARE = 0.25, 0.02
@@ -48,7 +48,7 @@ class _Highs:
         self.warm: int | None = None
         """The first high, which may be no more than warm-up."""
         self.next = size + _NOTABLE[memory]
-        self.inquiry: Any = None
+        self.search: Any = None
         self.suspect: Suspect | None = None
 
 
@@ -57,7 +57,7 @@ class StepGauge:
 
     def __init__(self, began: float, tell: Callable[[Rising], object]) -> None:
         self.began, self._tell = began, tell
-        self._levels: dict[MemoryKind, _Highs] = {}
+        self._highs: dict[MemoryKind, _Highs] = {}
         self._count = 0
         self._sizes: tuple[int | None, int | None] = (None, None)
         self._least_cost_s, self._good_until = math.inf, 0.0
@@ -101,24 +101,25 @@ class StepGauge:
             return None
 
     def _watch(self, memory: MemoryKind, size: int) -> None:
-        if (level := self._levels.get(memory)) is None:
-            self._levels[memory] = _Highs(memory, size)
-        elif size >= level.next:
-            is_first, level.warm = level.warm is None, level.warm or size
-            level.next = size + max(_NOTABLE[memory], (size - level.warm) // 2)
+        if (highs := self._highs.get(memory)) is None:
+            self._highs[memory] = _Highs(memory, size)
+        elif size >= highs.next:
+            is_first, highs.warm = highs.warm is None, highs.warm or size
+            highs.next = size + max(_NOTABLE[memory], (size - highs.warm) // 2)
             if not is_first:
-                self._tell(self._rising(memory, level, size))
+                self._tell(self._rising(memory, highs, size))
 
-    def _rising(self, memory: MemoryKind, level: _Highs, size: int) -> Rising:
+    def _rising(self, memory: MemoryKind, highs: _Highs, size: int) -> Rising:
         room, may_look = None, self._budget.has_room()
         # After an exception the finding says less. It must not cost the trial.
         with self._budget.spending(), suppress(Exception):
             room = self._room(memory, size)
             if may_look and "torch" in sys.modules:
-                if level.inquiry is None:
-                    level.inquiry = pkgutil.resolve_name(INQUIRY)(memory, level.first, level.warm)
-                level.suspect = level.inquiry.look(size)
-        return Rising(memory, room, level.suspect)
+                if highs.search is None:
+                    search = pkgutil.resolve_name(GROWTH_SEARCH)
+                    highs.search = search(memory, highs.first, highs.warm)
+                highs.suspect = highs.search.look(size)
+        return Rising(memory, room, highs.suspect)
 
     def _room(self, memory: MemoryKind, size: int) -> int:
         if memory == "host":

@@ -20,7 +20,7 @@ from freshsweep.orchestrator.opening import open_config
 from freshsweep.storage import backends
 from freshsweep.storage.locking.locks import lock_for
 from freshsweep.storage.outages import patience
-from freshsweep.storage.outages.errands import Errand
+from freshsweep.storage.outages.call_threads import CallThread
 from tests.support.servers import GrpcServer
 from tests.support.silent_proxy import SilentProxy
 from tests.support.waiting import until
@@ -59,9 +59,9 @@ def config(direct, proxy, tmp_path):
     return Config(objective="a:b", name="a", storage=proxy.before(url), dir=tmp_path)
 
 
-def let_the_ghosts_speak(proxy):
+def let_abandoned_calls_end(proxy):
     proxy.forward()
-    until(lambda: not any(isinstance(thread, Errand) for thread in threading.enumerate()))
+    until(lambda: not any(isinstance(thread, CallThread) for thread in threading.enumerate()))
 
 
 @pytest.mark.parametrize("arrives", [False, True], ids=["commit held", "answer held"])
@@ -81,7 +81,7 @@ def test_a_silent_connection_is_replaced_and_each_write_made_once(
         told = run.mirror.trials[0]
         run.mirror.flush()
         assert run.mirror.trials[0] is told, "our own write was taken for another's"
-        let_the_ghosts_speak(proxy)
+        let_abandoned_calls_end(proxy)
     assert [trial.value for trial in direct.trials] == [0.5]
     assert direct.user_attrs == {"k": "new"}
     assert notes.count(f"{WAITING} (it does not answer). No result is lost.") == 1
@@ -120,7 +120,7 @@ def test_the_first_signal_ends_a_wait_and_the_next_run_gets_in(config, direct, p
     assert not notes, "it went on waiting"
     proxy.admit_new_ones()
     with open_config(config, notes) as run:
-        let_the_ghosts_speak(proxy)
+        let_abandoned_calls_end(proxy)
         assert [trial.state for trial in run.study.trials] == [TrialState.RUNNING]
     assert [trial.state for trial in direct.trials] == [TrialState.RUNNING]
 
@@ -131,14 +131,14 @@ def test_a_dead_drivers_connection_that_a_proxy_keeps_open_is_ended(config, dire
         pass
     with open_config(config, notes) as run, run.mirror.held._begin() as connection:
         tag = connection.exec_driver_sql("SHOW application_name").scalar().split()
-    ghost = lock_for(backends.open_storage(config.storage_url, create=False), "a")
-    assert ghost.acquire()
+    abandoned = lock_for(backends.open_storage(config.storage_url, create=False), "a")
+    assert abandoned.acquire()
     tag[2] = str(dead.pid)
-    with ghost.connection.begin():
-        ghost.connection.exec_driver_sql(f"SET application_name = '{' '.join(tag)}'")
-    assert not ghost.is_taken()
+    with abandoned.connection.begin():
+        abandoned.connection.exec_driver_sql(f"SET application_name = '{' '.join(tag)}'")
+    assert not abandoned.is_taken()
     with open_config(config, notes):
-        assert ghost.is_taken()
+        assert abandoned.is_taken()
 
 
 def test_a_locked_sqlite_is_named_whatever_its_own_timeout(tmp_path, hold, notes):

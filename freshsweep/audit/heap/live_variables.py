@@ -54,7 +54,7 @@ class _Weight:
             setattr(self, name, getattr(self, name) or getattr(part, name))
 
 
-class Inquiry:
+class GrowthSearch:
     """It compares each look with the one before, and keeps no object alive."""
 
     def __init__(self, memory: MemoryKind, first: int, warm: int) -> None:
@@ -64,7 +64,7 @@ class Inquiry:
         self._shown: Suspect | None = None
 
     def look(self, size: int) -> Suspect | None:
-        before, now = self._weights, _Scales(self._memory).weigh_all()
+        before, now = self._weights, _Weighing(self._memory).weigh_all()
         rise, self._weights, self._size = size - self._size, now, size
         if before is None:
             return _by_size(now, 0.8 * rise, 2.5 * (size - self._first))
@@ -73,7 +73,7 @@ class Inquiry:
 
 
 def _by_size(now: dict[Trail, _Weight], least: float, most: float) -> Suspect | None:
-    """Three folds allow only one look. The collection must then be alone in its size."""
+    """For the first look, the only one in a trial of three reports. One variable must fit."""
     fitting = [
         trail
         for trail, weight in now.items()
@@ -117,7 +117,7 @@ def _suspect(trail: Trail, weight: _Weight, has_gained_objects: bool) -> Suspect
     return Suspect(where, name, keeps, "data", has_gained_objects)
 
 
-class _Scales:
+class _Weighing:
     """One look. What two variables hold counts for the first, unless it is the second itself."""
 
     def __init__(self, memory: MemoryKind) -> None:

@@ -139,10 +139,8 @@ class Blame:
     def _is_users_doing(self, change: Change) -> bool:
         place, dealings, names = change.place, self._dealings, change.names
         if place.reader is readers.SETTING:
-            name = change.root.rpartition(".")[2]
-            return name in self._vocabulary.assigned or any(
-                name in t for t in self._vocabulary.strings
-            )
+            name, strings = change.root.rpartition(".")[2], self._vocabulary.strings
+            return name in self._vocabulary.assigned or any(name in text for text in strings)
         if change.where in FILTER_LISTS:
             return self.may_write(warnings.filters) and self._spells_the_filter(change.new)
         if place.reader.named and change.key in self._vocabulary.assigned:

@@ -12,14 +12,14 @@ from freshsweep.measure.mutations.schedulers import SeenScheduler, as_number
 from freshsweep.measure.mutations.undone import Loader, Overwrite, Schedule, Verdict, same
 
 Group = dict[str, Any]
-Slot = tuple[int, str, int | None]
+Field = tuple[int, str, int | None]
 """A group, a key, and a place in a tuple."""
 
 _STEPS_PER_LOOK = 50  # After as many steps, each of which is looked at.
 
 
-def numbers_of(groups: Sequence[Group]) -> dict[Slot, float]:
-    found: dict[Slot, float] = {}
+def numbers_of(groups: Sequence[Group]) -> dict[Field, float]:
+    found: dict[Field, float] = {}
     for index, group in enumerate(groups):
         for key, value in group.items():
             if key not in ("params", "param_names"):
@@ -30,7 +30,7 @@ def numbers_of(groups: Sequence[Group]) -> dict[Slot, float]:
     return found
 
 
-def _overwrites(built: dict[Slot, float] | None, loaded: dict[Slot, float]) -> list[Overwrite]:
+def _overwrites(built: dict[Field, float] | None, loaded: dict[Field, float]) -> list[Overwrite]:
     found = []
     for (group, key, element), value in loaded.items():
         start, rate = (group, "initial_lr", None), (group, "lr", None)
@@ -87,7 +87,7 @@ class Restoration:
     """
 
     def __init__(
-        self, optimizer: Optimizer, built: dict[Slot, float] | None, loader: Loader, is_late: bool
+        self, optimizer: Optimizer, built: dict[Field, float] | None, loader: Loader, is_late: bool
     ) -> None:
         groups = optimizer.param_groups
         self.optimizer = ref(optimizer)

@@ -8,7 +8,7 @@ from sqlalchemy.exc import ProgrammingError, SQLAlchemyError
 from freshsweep.errors import Refused
 from freshsweep.storage import backends
 from freshsweep.storage.locking.local_locks import digest
-from freshsweep.storage.outages import errands, faults, ghosts
+from freshsweep.storage.outages import abandoned_connections, call_threads, faults
 
 _HOLDER = sqlalchemy.text(
     "SELECT coalesce(application_name, '') FROM pg_locks"
@@ -51,31 +51,34 @@ class AdvisoryLock:
             with self.connection as connection:
                 connection.execute(_LET_GO, self._keys)
         elif self.connection is not None:
-            self._engine.connect().close()  # That ends the ghost.
+            self._engine.connect().close()  # A new connection ends the abandoned one.
         self.connection = None
 
     def is_taken(self) -> bool:
         with self._engine.connect() as connection:
             holder = connection.scalar(_HOLDER, self._keys)
-        return holder is not None and not ghosts.is_of_a_dead_process(holder)
+        return holder is not None and not abandoned_connections.is_of_a_dead_process(holder)
 
     def confirm(self) -> bool:
         connection = self.connection
-        return not (connection is None or connection.closed or ghosts.is_given_up(connection))
+        return not (
+            connection is None or connection.closed or abandoned_connections.is_given_up(connection)
+        )
 
     def _take(self, connection: sqlalchemy.Connection) -> bool:
         holder = connection.scalar(_HOLDER, self._keys)
         connection.commit()
-        if holder and ghosts.is_of_a_dead_process(holder):  # A proxy keeps its connection open.
+        # A proxy keeps a dead driver's connection open.
+        if holder and abandoned_connections.is_of_a_dead_process(holder):
             with suppress(ProgrammingError):  # It was another role's.
-                ghosts.end(connection, holder)
+                abandoned_connections.end(connection, holder)
             connection.rollback()
         with connection.begin():
             taken = bool(connection.scalar(_TAKE, self._keys))
             # So that the server notices within a minute that the driver's machine has vanished.
             connection.exec_driver_sql("SET tcp_keepalives_idle = 30")
             connection.exec_driver_sql("SET tcp_keepalives_interval = 3")
-        errands.carry_on()
+        call_threads.stop_if_abandoned()
         return taken
 
     def _refuse_a_pooler(self, ours: sqlalchemy.Connection) -> None:

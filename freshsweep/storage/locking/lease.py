@@ -12,7 +12,7 @@ from optuna.storages import BaseStorage
 from freshsweep.storage import backends, optuna_compat
 from freshsweep.storage.locking import liveness
 from freshsweep.storage.locking.local_locks import ProcessLock
-from freshsweep.storage.outages import errands
+from freshsweep.storage.outages import call_threads
 
 LEASE_KEY = "freshsweep.lease"
 LEASE_S = 60.0
@@ -86,6 +86,6 @@ class Lease:
             "pid": os.getpid(),
         }
         study = self._storage.get_study_id_from_name(self._name)
-        errands.carry_on()
+        call_threads.stop_if_abandoned()
         self._storage.set_study_system_attr(study, LEASE_KEY, lease)
         self._renewed = time.time()

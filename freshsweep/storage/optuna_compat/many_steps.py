@@ -6,7 +6,7 @@ from typing import Any
 from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage
 
 from freshsweep.storage import optuna_compat
-from freshsweep.storage.outages import errands
+from freshsweep.storage.outages import call_threads
 
 _REPORT = 7
 """The code of a journal's entry for a step."""
@@ -27,7 +27,7 @@ def set_steps(storage: BaseStorage, trial_id: int, steps: Mapping[int, float]) -
             storage.get_trial(trial_id).intermediate_values.update(steps)  # A copy just made.
     elif is_known and isinstance(storage, JournalStorage):
         with storage._thread_lock:
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             of = {"op_code": _REPORT, "worker_id": storage._replay_result.worker_id}
             of["trial_id"] = trial_id
             entries = [of | {"step": s, "intermediate_value": v} for s, v in steps.items()]
@@ -35,7 +35,7 @@ def set_steps(storage: BaseStorage, trial_id: int, steps: Mapping[int, float]) -
             _replay(storage)
     else:
         for step, value in steps.items():
-            errands.carry_on()
+            call_threads.stop_if_abandoned()
             storage.set_trial_intermediate_value(trial_id, step, value)
 
 

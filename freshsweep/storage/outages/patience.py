@@ -9,8 +9,8 @@ from optuna.storages import BaseStorage, GrpcStorageProxy, InMemoryStorage
 from sqlalchemy import event
 
 from freshsweep.storage import backends, optuna_compat
-from freshsweep.storage.outages import faults, ghosts
-from freshsweep.storage.outages.errands import Errand, current_errand
+from freshsweep.storage.outages import abandoned_connections, faults
+from freshsweep.storage.outages.call_threads import CallThread, current_call
 
 T = TypeVar("T")
 QUIET_S = 2.0
@@ -47,10 +47,10 @@ class Patience:
         self._is_local = isinstance(place, InMemoryStorage) or url.startswith("sqlite")
         self._is_server = bool(url) and not url.startswith(("sqlite", backends.JOURNAL))
         if self._is_server:
-            ghosts.watch_connections()
-        elif self._engine and not event.contains(self._engine, "checkout", _shorten_turns):
-            event.listen(self._engine, "checkout", _shorten_turns)
-            event.listen(self._engine, "checkin", _restore_turns)
+            abandoned_connections.watch_connections()
+        elif self._engine and not event.contains(self._engine, "checkout", _shorten_busy_timeout):
+            event.listen(self._engine, "checkout", _shorten_busy_timeout)
+            event.listen(self._engine, "checkin", _restore_busy_timeout)
 
     def call(
         self, action: Callable[[], T], passes: Callable[[BaseException], bool] = faults.will_pass
@@ -82,43 +82,43 @@ class Patience:
                     self._pause(str(error))
 
     def _once(self, action: Callable[[], T], limit_s: float) -> T:
-        if self._is_local or current_errand():
+        if self._is_local or current_call():
             _INSIDE.of_a_call = True
             try:
                 return action()
             finally:
                 _INSIDE.of_a_call = False
-        errand = Errand(action)
+        thread = CallThread(action)
         try:
-            errand.start()
-            while not errand.ends_within(_LOOK_S):
-                silent_s, silence = errand.silent_s(), Silence(was_connected=bool(errand.tags))
+            thread.start()
+            while not thread.ends_within(_LOOK_S):
+                silent_s, silence = thread.silent_s(), Silence(was_connected=bool(thread.tags))
                 if silent_s >= limit_s:
                     raise silence
                 if silent_s >= (_HURRIED_S if self.is_stopping else QUIET_S):
                     self._pause(str(silence))
         except BaseException as error:
             self.is_stopping |= isinstance(error, KeyboardInterrupt)
-            self._give_up(errand)
+            self._give_up(thread)
             raise
         try:
-            return errand.result()
+            return thread.result()
         except Exception as error:
             if faults.will_pass(error):
-                self._give_up(errand)
+                self._give_up(thread)
             raise
 
-    def _give_up(self, errand: Errand[Any]) -> None:
-        errand.is_abandoned = True
-        ghosts.give_up(errand.tags)
+    def _give_up(self, thread: CallThread[Any]) -> None:
+        thread.is_abandoned = True
+        abandoned_connections.give_up(thread.tags)
         if self._engine:
             self._engine.dispose()  # Its idle connections have most likely gone the same way.
         elif self._proxy:
             optuna_compat.reconnect(self._proxy)
 
 
-def _shorten_turns(connection: Any, record: Any, _: object) -> None:
-    """SQLite is deaf to signals while it waits for a locked file, however long it was told to."""
+def _shorten_busy_timeout(connection: Any, record: Any, _: object) -> None:
+    """No signal is handled while SQLite waits for a locked file, so each wait is kept short."""
     if getattr(_INSIDE, "of_a_call", False):
         (before,) = connection.execute("PRAGMA busy_timeout").fetchone()
         if before > QUIET_S * 1000:
@@ -126,6 +126,6 @@ def _shorten_turns(connection: Any, record: Any, _: object) -> None:
             connection.execute(f"PRAGMA busy_timeout = {int(QUIET_S * 1000)}")
 
 
-def _restore_turns(connection: Any, record: Any) -> None:
+def _restore_busy_timeout(connection: Any, record: Any) -> None:
     if connection is not None and (before := record.info.pop("freshsweep.busy_timeout", None)):
         connection.execute(f"PRAGMA busy_timeout = {before}")

@@ -165,12 +165,12 @@ class _Computation:
     path: tuple[str, ...]
     """Where to look for a module that the trial has imported."""
 
-    def __call__(self, birth: siblings.Birth) -> int:
+    def __call__(self, job_input: siblings.JobInput) -> int:
         global _chain
         _chain, entry, given = self.chain, self.chain[-1], {}
         try:
-            if birth.load_program and not self.run.sends_user_code:
-                birth.load_program()
+            if job_input.load_program and not self.run.sends_user_code:
+                job_input.load_program()
             sys.path += [folder for folder in self.path if folder not in sys.path]
             if entry.argv is not None:
                 sys.argv = WatchedArguments(entry.argv)  # type: ignore[assignment]
@@ -179,7 +179,7 @@ class _Computation:
         except _Stored:
             pass
         except BaseException as error:
-            _Raised.of(error, given).write(birth.descriptors[0])
+            _Raised.of(error, given).write(job_input.descriptors[0])
         return 0
 
 

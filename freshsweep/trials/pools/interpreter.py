@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import CodeType, ModuleType
 
 from freshsweep.trials.pools import adoption, inheritance
-from freshsweep.trials.siblings import Birth
+from freshsweep.trials.siblings import JobInput
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class NewInterpreter:
     blocked: Collection[int]
     ignored: Collection[int]
 
-    def __call__(self, birth: Birth) -> int:
+    def __call__(self, job_input: JobInput) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked)
         for number in self.ignored:
             signal.signal(number, signal.SIG_IGN)
         os.sched_setaffinity(0, self.cpus)
         os.chdir(self.folder)
-        if not self._place_descriptors(birth.descriptors):
+        if not self._place_descriptors(job_input.descriptors):
             os.execve(sys.executable, self.argv, self.env)
         for name in os.environ.keys() - self.env.keys():
             del os.environ[name]

@@ -61,15 +61,15 @@ def _runtimes_count() -> int:
 
 
 def _count_in_a_fork() -> int:
-    outlet, inlet = os.pipe()
+    read_end, write_end = os.pipe()
     if (pid := processes.fork_despite_threads()) == 0:
         try:
-            os.write(inlet, b"%d" % vars(torch._C)["_cuda_getDeviceCount"]())
+            os.write(write_end, b"%d" % vars(torch._C)["_cuda_getDeviceCount"]())
         finally:
             os._exit(0)
-    os.close(inlet)
-    answer = os.read(outlet, 16)
-    os.close(outlet)
+    os.close(write_end)
+    answer = os.read(read_end, 16)
+    os.close(read_end)
     with suppress(ChildProcessError):  # The program ignores SIGCHLD.
         os.waitpid(pid, 0)
     return int(answer or _FAILED)

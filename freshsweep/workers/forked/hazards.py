@@ -10,12 +10,12 @@ import torch
 
 from freshsweep.model.record import Finding
 from freshsweep.system import open_files, processes, procfs
-from freshsweep.system.processes import children
 from freshsweep.wire.plan import Plan, Shipped
 from freshsweep.workers.forked.culprits import Culprit, Culprits
 
 _STATELESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_UNNAMED = "a descriptor for events"
+_CUDA, _SOCKET, _UNNAMED = "CUDA", "a socket", "a descriptor for events"
+_BY_KIND = {"socket": _SOCKET, "pipe": "a pipe"}
 
 
 def reopen(descriptor: int, offset: int) -> None:
@@ -61,17 +61,18 @@ class ImportWatch:
             found.append(Hazard(where, what, culprits.get(thing, Culprit()), **traits))
 
         if on_gpu := torch.cuda.is_initialized():
-            add("CUDA", "CUDA", "starts CUDA, which does not survive a fork")
+            add(_CUDA, _CUDA, "starts CUDA, which does not survive a fork")
         for number, name in self._new_descriptors().items():
-            is_file = name.startswith("/") and not name.startswith("/dev/")
-            if _is_read_only_file(number) or _is_safe_to_share(number, name) or on_gpu > is_file:
+            is_file = _is_file(name)
+            may_be_cudas = on_gpu and not is_file
+            if may_be_cudas or _is_read_only_file(number) or _is_safe_to_share(number, name):
                 continue
             what = f"leaves {name} open, which all workers would share"
-            is_exclusive = is_file or name == "a socket"
+            is_exclusive = is_file or name == _SOCKET
             add((number, name), name, what, is_exclusive=is_exclusive, is_descriptor=True)
         for address, name in _shared_mappings().items():
-            is_file = name.startswith("/") and not name.startswith("/dev/")
-            if address not in self._mappings and on_gpu <= is_file:
+            is_file = _is_file(name)
+            if address not in self._mappings and (is_file or not on_gpu):
                 what = f"maps {name} for writing, so one trial would see another's changes"
                 opening = next((one for one in _descriptors().items() if one[1] == name), None)
                 add(opening, name, what, is_exclusive=is_file)
@@ -81,7 +82,7 @@ class ImportWatch:
                 if task in lost and task not in self._threads:
                     what = f'starts a thread ("{name}"), which a fork leaves behind'
                     add(task, f"thread {name}", what)
-        for child in children(os.getpid())[:1]:
+        for child in processes.children(os.getpid())[:1]:
             what = "starts a process, which all workers would share"
             add(child, "child process", what, is_exclusive=True)
         return found
@@ -92,8 +93,8 @@ class ImportWatch:
 
 def things() -> set[object]:
     """Cheap to list. While nothing is added to them, no hazard is."""
-    cuda = ["CUDA"] * torch.cuda.is_initialized()
-    return {*cuda, *_descriptors().items(), *procfs.threads(), *children(os.getpid())}
+    cuda = [_CUDA] * torch.cuda.is_initialized()
+    return {*cuda, *_descriptors().items(), *procfs.threads(), *processes.children(os.getpid())}
 
 
 def findings(hazards: list[Hazard], plan: Plan) -> tuple[Finding, ...]:
@@ -117,10 +118,10 @@ def _finding(hazard: Hazard, *, is_shipped: bool) -> Finding:
         advice = "If the rest of the import is slow, move that line into the objective."
     elif culprit.library and culprit.line:
         who = f"{culprit.library}, called at {culprit.line},"
-    elif is_shipped and where == "CUDA" and not culprit.line:
+    elif is_shipped and where == _CUDA and not culprit.line:
         who = "Copying the objective's tensors or models to the GPU"
         advice = "Keep them on the CPU, and move them to the GPU inside the objective."
-    if where != "CUDA" and (culprit.library or where == _UNNAMED):
+    if where != _CUDA and (culprit.library or where == _UNNAMED):
         where = culprit.library or culprit.line or where
     detail = (
         f"{who} {hazard.what}. Each worker therefore imports your code anew, which is slower."
@@ -136,7 +137,11 @@ def _plain(name: str) -> str:
     if name.startswith("anon_inode:"):
         return _UNNAMED
     kind, colon, _ = name.partition(":[")
-    return f"a {kind}" if colon and kind in ("socket", "pipe") else name
+    return _BY_KIND.get(kind, name) if colon else name
+
+
+def _is_file(name: str) -> bool:
+    return name.startswith("/") and not name.startswith("/dev/")
 
 
 def _descriptors() -> dict[int, str]:

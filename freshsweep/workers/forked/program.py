@@ -21,7 +21,7 @@ from freshsweep.trials.forwarding import ForwardingStudy
 from freshsweep.trials.function import importing, inherited
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.trials.shipping import parcel
-from freshsweep.trials.step_gauge import INQUIRY
+from freshsweep.trials.step_gauge import GROWTH_SEARCH
 from freshsweep.wire.plan import Command, Inherited, Plan, Shipped
 
 # An audit that takes longer than a new process would is not worth finishing.
@@ -49,7 +49,7 @@ class Program:
     def load(cls, plan: Plan) -> Program:
         study = ForwardingStudy(plan)
         with suppress(Exception):  # A trial whose memory rises then has nothing to import.
-            pkgutil.resolve_name(INQUIRY)
+            pkgutil.resolve_name(GROWTH_SEARCH)
         seed_generators(plan.seed)
         if not isinstance(plan.objective, Command):
             # Python 3.14's own default, a fork server, would import torch again in every trial.
@@ -70,7 +70,7 @@ class Program:
             return cls(study, importing.load(plan.objective, plan.root), [])
 
     def take_baseline(self, plan: Plan, effort: Effort) -> None:
-        """`effort` holds where the worker exits after its trial."""
+        """`effort` is for a worker that exits after its trial. Any other needs a full baseline."""
         if plan.checking or (plan.settings.isolation == "audited" and not plan.ranks):
             effort = Effort.VOUCH
         if self.objective is not None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from freshsweep.trials import siblings
-from freshsweep.trials.siblings import Birth, WantSibling, WantStatus
+from freshsweep.trials.siblings import JobInput, WantSibling, WantStatus
 from freshsweep.wire.channel import Channel, listen
 from freshsweep.wire.messages import Siblings
 from freshsweep.wire.plan import Plan
@@ -67,7 +67,7 @@ class SiblingServer:
     def of_worker(self, pid: int) -> list[int]:
         return list(self._families[pid].running)
 
-    def shelters(self, pid: int) -> bool:
+    def belongs_to_a_worker(self, pid: int) -> bool:
         """Whether this child of the template is a living worker's sibling, or was left by one."""
         if any(pid in family.running for family in self._families.values()):
             return True
@@ -159,4 +159,4 @@ class SiblingServer:
         """All that a sibling does of the user's, and so all that it imports, happens in here."""
         job, descriptors = siblings.receive_job(client)
         load = None if self._has_program else lambda: Program.load(self._plan)
-        return job(Birth(descriptors, load))
+        return job(JobInput(descriptors, load))

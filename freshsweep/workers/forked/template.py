@@ -279,7 +279,7 @@ class Template:
             return
         # A living worker adopts its own orphans, so any other child of ours is a dead worker's.
         others = set(processes.children(os.getpid())) - {*self._workers, *self._templates}
-        orphans = [pid for pid in others if not self._siblings.shelters(pid)]
+        orphans = [pid for pid in others if not self._siblings.belongs_to_a_worker(pid)]
         for orphan in orphans:
             processes.signal_all([orphan, *processes.descendants(orphan)], signal.SIGKILL)
         while self._unreported and (not orphans or self._unreported[0][0] < now):

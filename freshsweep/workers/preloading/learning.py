@@ -98,10 +98,10 @@ def _trimmed(late: LateImport, modules: list[RecordedImport], before: dict[str, 
 
 def _shareable(causes: dict[RecordedImport, LateImport]) -> tuple[LateImport, ...]:
     """The outermost imports that do not depend on a refused module."""
-    spoilt = with_dependents([module for module in causes if module.refusal], causes)
-    spoilt |= {module for module in causes if module.failed and module.importer in spoilt}
+    unusable = with_dependents([module for module in causes if module.refusal], causes)
+    unusable |= {module for module in causes if module.failed and module.importer in unusable}
     return tuple(
         replace(late, name=module.name)
         for module, late in causes.items()
-        if module not in spoilt and (module.importer is None or module.importer in spoilt)
+        if module not in unusable and (module.importer is None or module.importer in unusable)
     )

@@ -173,7 +173,7 @@ class Recorder:
         self._vet(module, spec)
 
     def _vet(self, module: RecordedImport, spec: ModuleSpec) -> None:
-        """What its importer did just before counts too. To refuse either is to refuse that one."""
+        """What its importer did just before counts too: refusing this refuses the importer."""
         if module.name == _NUMBERS_HYPERLINKS and self.vetting.excuse_one_word():
             module.script.append(effects.WordDrawn())
         had, self._things = self._things, things()

@@ -35,7 +35,7 @@ def snapshot(
         with listener:
             if (pid := processes.fork_despite_threads()) == 0:
                 inherited.hand_over(objective, study)
-                _live(caller, listener, variables, log)
+                _serve(caller, listener, variables, log)
         process = psutil.Process(pid)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
@@ -48,7 +48,7 @@ def snapshot(
             process.wait(_PATIENCE_S)
 
 
-def _live(
+def _serve(
     caller: int, listener: socket.socket, variables: Mapping[str, str], log: Path
 ) -> NoReturn:
     """It never returns into the caller's code."""

@@ -14,7 +14,7 @@ from freshsweep.trials import siblings
 
 STATE = []
 
-def job(code, birth):
+def job(code, job_input):
     exec(code)
     return 7
 
@@ -37,7 +37,7 @@ def test_a_sibling_is_untouched_by_the_trial_and_writes_to_its_log(bench):
 
 
 def test_a_sibling_gets_more_descriptors_than_fit_in_one_message(bench):
-    code = "print(len(birth.descriptors)); os.write(birth.descriptors[-1], b'last')"
+    code = "print(len(job_input.descriptors)); os.write(job_input.descriptors[-1], b'last')"
     ran = bench.run(
         f"r, w = os.pipe(); status(sibling({code!r}, [r] * 299 + [w])); print(os.read(r, 9))"
     )

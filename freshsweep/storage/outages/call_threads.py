@@ -11,10 +11,10 @@ _BUSY_SHARE = 0.05
 
 
 class Abandoned(BaseException):
-    """Ends an errand that has woken up after its caller went on. No library catches it."""
+    """Ends a call that has woken up after its caller went on. No library catches it."""
 
 
-class Errand(threading.Thread, Generic[T]):
+class CallThread(threading.Thread, Generic[T]):
     def __init__(self, action: Callable[[], T]) -> None:
         super().__init__(name="freshsweep-database", daemon=True)
         self.is_abandoned = False
@@ -55,14 +55,14 @@ class Errand(threading.Thread, Generic[T]):
         return now - self.last_sign
 
 
-def current_errand() -> Errand[Any] | None:
+def current_call() -> CallThread[Any] | None:
     thread = threading.current_thread()
-    return thread if isinstance(thread, Errand) else None
+    return thread if isinstance(thread, CallThread) else None
 
 
-def carry_on() -> None:
-    """Comes before each write. It is a sign of life, or the end of an abandoned errand."""
-    if errand := current_errand():
-        if errand.is_abandoned:
+def stop_if_abandoned() -> None:
+    """Comes before each write. For a call that is still wanted, it counts as a sign of life."""
+    if call := current_call():
+        if call.is_abandoned:
             raise Abandoned
-        errand.last_sign = time.monotonic()
+        call.last_sign = time.monotonic()

@@ -1,7 +1,7 @@
 """Connections that we gave up, and that a SQL server still holds with their locks.
 
-A commit may yet reach such a ghost. So an errand tags each connection that it uses, and has the
-server end the ghosts before it does anything on another. Other threads are left alone.
+A commit may yet reach one. So a `CallThread` tags each connection that it uses, and has the server
+end the abandoned ones before it does anything on another. Other threads are left alone.
 """
 
 import functools
@@ -16,12 +16,12 @@ from sqlalchemy import Connection, event
 from sqlalchemy.exc import OperationalError
 
 from freshsweep.storage.locking import liveness
-from freshsweep.storage.outages import errands
+from freshsweep.storage.outages import call_threads
 
 _TAG = "freshsweep.tag"
 _SERVERS: dict[str, sqlalchemy.URL] = {}
 """Where each tag that is in use belongs."""
-_GHOSTS: defaultdict[sqlalchemy.URL, set[str]] = defaultdict(set)
+_ABANDONED: defaultdict[sqlalchemy.URL, set[str]] = defaultdict(set)
 """They outlast a run, so that the next one of this process is not locked out."""
 
 
@@ -36,14 +36,14 @@ def watch_connections() -> None:
 def give_up(tags: Iterable[str]) -> None:
     for tag in list(tags):
         if server := _SERVERS.pop(tag, None):
-            _GHOSTS[server].add(tag)
+            _ABANDONED[server].add(tag)
 
 
 def is_given_up(connection: Connection) -> bool:
-    return connection.invalidated or _is_ghost(connection)
+    return connection.invalidated or _is_abandoned(connection)
 
 
-def _is_ghost(connection: Connection) -> bool:
+def _is_abandoned(connection: Connection) -> bool:
     return _TAG in connection.info and connection.info[_TAG] not in _SERVERS
 
 
@@ -80,9 +80,9 @@ def _kill(connection: Connection, number: int) -> None:
 
 def _connected(connection: Connection) -> None:
     dialect, server = connection.dialect.name, connection.engine.url
-    if not errands.current_errand() or dialect not in ("postgresql", "mysql", "mariadb"):
+    if not call_threads.current_call() or dialect not in ("postgresql", "mysql", "mariadb"):
         return
-    if _is_ghost(connection):  # A pool has kept it. The next statement gets a new one.
+    if _is_abandoned(connection):  # A pool has kept it. The next statement gets a new one.
         connection.invalidate()
     if _TAG not in connection.info:
         tag = f"freshsweep {liveness.this_machine()} {os.getpid()} {secrets.token_hex(6)}"
@@ -94,15 +94,15 @@ def _connected(connection: Connection) -> None:
         )
         connection.execute(sqlalchemy.text(mark), {"tag": tag})
         connection.commit()
-    for ghost in list(_GHOSTS[server]):
-        end(connection, ghost)
-        _GHOSTS[server].discard(ghost)
+    for abandoned in list(_ABANDONED[server]):
+        end(connection, abandoned)
+        _ABANDONED[server].discard(abandoned)
 
 
 def _used(connection: Connection, *_: object) -> None:
-    if errand := errands.current_errand():
-        if errand.is_abandoned:
+    if call := call_threads.current_call():
+        if call.is_abandoned:
             connection.invalidate()
-        errands.carry_on()
+        call_threads.stop_if_abandoned()
         if tag := connection.info.get(_TAG):
-            errand.tags.add(tag)
+            call.tags.add(tag)
