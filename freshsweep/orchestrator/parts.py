@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from freshsweep.orchestrator.pool.interface import Pool
 from freshsweep.orchestrator.state import ActiveTrial, Part
-from freshsweep.orchestrator.transfer.logs import MailedLogs
+from freshsweep.orchestrator.transfer.mailed_logs import MailedLogs
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.folding import fold_parts
 from freshsweep.wire.messages import Down, Ended, Meeting, Output, Stop, Task
