@@ -16,6 +16,7 @@ from freshsweep.config.algorithms import PRUNERS, SAMPLERS, Algorithm
 from freshsweep.config.building import Builder
 from freshsweep.config.choices import choice
 from freshsweep.config.grid import check_countable, grid_axes
+from freshsweep.config.launchers import check_torchrun
 from freshsweep.config.mistakes import Mistake, refusing, shown
 from freshsweep.config.placeholders import (
     check_command,
@@ -108,8 +109,8 @@ class Config(Settings):
         return self.root
 
     @property
-    def rank_count(self) -> int | None:
-        return super().rank_count if self.command is None else self.ranks
+    def _has_a_rank_for_each_gpu(self) -> bool:
+        return self.command is None
 
     @property
     def storage_url(self) -> str | None:
@@ -227,6 +228,8 @@ class Config(Settings):
 
     def _check_command(self) -> None:
         under(partial(check_placeholders, parameters=self.space), self.command, "command")
+        if self.nodes > 1:
+            check_torchrun(self.command or (), self.nodes)
         if self.metric and len(self.metric) != len(self.direction):
             raise Mistake(
                 f"has {len(self.metric)} and direction has {len(self.direction)}; "

@@ -17,7 +17,13 @@ from freshsweep.config.scalars import one_of, optional, under, whole
 from freshsweep.config.ship_patterns import check_ship
 from freshsweep.config.space_checks import read_conditions
 from freshsweep.config.strict_model import Model
-from freshsweep.config.variables import OF_A_RANK, Variables, check_variables, expand_variables
+from freshsweep.config.variables import (
+    OF_A_NODE,
+    OF_A_RANK,
+    Variables,
+    check_variables,
+    expand_variables,
+)
 from freshsweep.model.units import parse_bytes, parse_seconds
 
 Tracker = Literal["mlflow", "wandb", "tensorboard"]
@@ -150,8 +156,13 @@ class Settings(Model):
 
     @property
     def rank_count(self) -> int | None:
-        """None unless a trial's processes get torchrun's variables."""
-        return self.ranks or (self.gpus if self.gpus != "auto" and self.gpus > 1 else None)
+        """On each node. None unless a trial's processes get torchrun's variables."""
+        gpus = self.gpus if self._has_a_rank_for_each_gpu and self.gpus != "auto" else 1
+        return self.ranks or (max(gpus, 1) if gpus > 1 or self.nodes > 1 else None)
+
+    @property
+    def _has_a_rank_for_each_gpu(self) -> bool:
+        return True
 
     @property
     def targets(self) -> list[float]:
@@ -206,7 +217,14 @@ class Settings(Model):
                 "remove one of the two",
                 "per_gpu",
             )
-        if self.rank_count and (name := next(filter(OF_A_RANK.fullmatch, self.env), None)):
+        if self.nodes > 1 and self.per_gpu != 1:
+            raise Mistake(
+                f"only trials of one node can share a GPU, but nodes is {self.nodes}; "
+                "remove one of the two",
+                "per_gpu",
+            )
+        taken = OF_A_NODE if self.nodes > 1 else OF_A_RANK
+        if self.rank_count and (name := next(filter(taken.fullmatch, self.env), None)):
             raise Mistake("freshsweep sets this for each rank of a trial; remove it", "env", name)
         if self.population and self.duplicates == "skip":
             raise Mistake(

@@ -22,6 +22,8 @@ ALWAYS_SET = {
 OF_A_RANK = re.compile(
     r"MASTER_(ADDR|PORT)|(LOCAL_|ROLE_|GROUP_)?(RANK|WORLD_SIZE)|TORCHELASTIC_(RUN_ID|RESTART_COUNT)"
 )
+OF_A_NODE = re.compile(rf"{OF_A_RANK.pattern}|(PET_)?NODE_RANK|PET_(NNODES|RDZV_ENDPOINT)")
+"""With several nodes."""
 _NAME = re.compile(r"[^=\s\0]+")
 _RETYPE = f"{HIDDEN} stands for a value that was not stored; type the value in its place"
 

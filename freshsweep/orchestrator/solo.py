@@ -1,10 +1,11 @@
-"""`check`, `compare` and `replay`: a few trials of a study in memory, with no Ray.
+"""`check`, `compare` and `replay`: a few trials of a study in memory.
 
-`confirm` makes its study in the same way.
+They need Ray only for trials of several nodes. `confirm` makes its study in the same way.
 """
 
 import copy
 import itertools
+import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ from freshsweep.orchestrator.launch import objective_of
 from freshsweep.orchestrator.lost_values import warnings_for
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.local import LocalPool
+from freshsweep.orchestrator.pool.ray.client import RayPool
 from freshsweep.orchestrator.pool.threads import with_callers_threads
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.work import Work, carry_out
@@ -144,7 +146,7 @@ def replay(
     line = lineage(record_of(trials[number]), lambda parent: record_of(trials[parent]))
     entries = {one.number: _first_entry(trials[one.number]) for one in line}
     seed = entries[number].sweep_seed
-    config = stored_config(sweep, overrides, observer).model_copy(update={"seed": seed})
+    config = _config_to_replay(sweep, overrides, observer).model_copy(update={"seed": seed})
     study = copy_of(sweep.study, config, [])
     for trial in trials[: number + 1]:
         if trial.number in entries:
@@ -158,6 +160,23 @@ def replay(
         observer.note(f"Trial {number} continues {len(line) - 1:,} other(s), which run first.")
     ran = _run(study, config.model_copy(update={"space": {}}), len(line), observer)
     return [one for one in ran if one.number in entries and one.outcome]
+
+
+def _config_to_replay(sweep: StoredSweep, overrides: Sequence[str], observer: Observer) -> Config:
+    """A trial of several nodes needs a cluster, which may not be the one that it ran on."""
+    places = [one for one in overrides if one.startswith("ray_address=")]
+    config = stored_config(sweep, [one for one in overrides if one not in places], observer)
+    if places and config.nodes == 1:
+        raise Refused("A trial of one node is replayed on this machine; remove ray_address.")
+    for place in places:
+        named = Config.restore({"objective": "a:b", "ray_address": place.partition("=")[2]})
+        config = config.model_copy(update={"ray_address": named.ray_address})
+    if config.nodes > 1 and not (config.ray_address or os.environ.get("RAY_ADDRESS")):
+        raise Refused(
+            f"The trial ran on {config.nodes} nodes. Add ray_address=HOST:PORT for a cluster that"
+            " has as many."
+        )
+    return config
 
 
 def _first_entry(trial: FrozenTrial) -> TrialEntry:
@@ -239,6 +258,7 @@ def _run(
         open_study(study, Path(folder), observer, config.seed or 0) as run,
     ):
         goal.followers.append(partial(_along_a_lineage, run))
-        carry_out(work, run, LocalPool(settings))
+        pool = RayPool(settings, Path(folder)) if settings.nodes > 1 else LocalPool(settings)
+        carry_out(work, run, pool)
     kept = (one for one in records(study) if not (checking and one.outcome == "skipped"))
     return [record.model_copy(update={"log": None}) for record in kept]

@@ -6,6 +6,7 @@ from collections.abc import Container
 from freshsweep.errors import Halted, Refused
 from freshsweep.model.units import format_seconds
 from freshsweep.orchestrator.decide import bad_gpus
+from freshsweep.orchestrator.decide.groups import Group, all_groups
 from freshsweep.orchestrator.pool.interface import Arrived, News, Pool
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.state import SupervisorState
@@ -24,6 +25,8 @@ class Supervisors:
         self._pool = pool
         self._run = run
         self._false_starts = 0
+        self._broken: set[int] = set()
+        """Groups that have lost a member. The others go once their parts have ended."""
         self._silences: Stopwatch[int] = Stopwatch()
 
     def arrived(self, supervisor_id: int, news: Arrived) -> None:
@@ -37,6 +40,7 @@ class Supervisors:
         self.by_id[supervisor_id] = supervisor
         self._run.log.write(
             f"Supervisor {supervisor_id} arrived: {supervisor}, {news.slots} slot(s)"
+            + f", group {news.group}" * (news.group is not None)
         )
 
     def imported(self, supervisor: SupervisorState, news: Imported) -> None:
@@ -79,16 +83,38 @@ class Supervisors:
     def resize(self, busy: Container[SupervisorState], unplaced: int) -> None:
         """Ask for room for the parts that could start now, and give back what lies idle."""
         now, kept = time.monotonic(), 0
-        for supervisor in list(self.all):
-            # A bad GPU is held on to, or Ray would hand it to us again.
-            if supervisor in busy or not bad_gpus.takes_new_trials(supervisor):
-                supervisor.last_busy = now
-                kept += supervisor.units
-            elif supervisor.ready and not unplaced and now - supervisor.last_busy > IDLE_S:
-                self._drop(supervisor)
+        for group in all_groups(self.all):
+            if group[0].group in self._broken:
+                self._drop_all(tuple(one for one in group if one not in busy))
+                kept += sum(one in busy for one in group)
+            elif any(one in busy for one in group) or _is_held_for_its_faults(group):
+                for supervisor in group:
+                    supervisor.last_busy = now
+                    kept += supervisor.units
+            elif any(map(bad_gpus.is_set_aside, group)) or (not unplaced and _is_idle(group, now)):
+                self._drop_all(group)
         self._pool.want(kept + unplaced)
+
+    def _drop_all(self, group: Group) -> None:
+        for one in group:
+            shun = f"Node {one.node} is not used, since trials fail there and run elsewhere."
+            self._drop(one, shun if bad_gpus.is_set_aside(one) else None)
 
     def _drop(self, supervisor: SupervisorState, shun: str | None = None) -> None:
         del self.by_id[supervisor.id]
+        if supervisor.group is not None:
+            self._broken.add(supervisor.group)
         self._run.log.write(f"Supervisor {supervisor.id} dismissed. {shun or ''}".strip())
         self._pool.dismiss(supervisor.id, shun)
+
+
+def _is_held_for_its_faults(group: Group) -> bool:
+    """Ray would hand a bad GPU to us again. But holding a group would waste its sound members, so
+    there the bad one's node is left out instead."""
+    if len(group) > 1 and any(map(bad_gpus.is_set_aside, group)):
+        return False
+    return not all(map(bad_gpus.takes_new_trials, group))
+
+
+def _is_idle(group: Group, now: float) -> bool:
+    return all(one.ready and now - one.last_busy > IDLE_S for one in group)

@@ -12,6 +12,7 @@ from pathlib import Path
 from optuna.trial import FrozenTrial
 
 from freshsweep.config import Config, Parameter, Settings
+from freshsweep.config.launchers import torchrun_options
 from freshsweep.errors import FreshsweepError, Halted, Interrupted
 from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import TrialRecord
@@ -54,7 +55,6 @@ class Work:
     config: Config | None = None
     resume_command: str | None = None
     checking: bool = False
-    parts: int = 1
     is_in_all: bool = False
     """Whether the goal's `trials` count those of earlier runs too."""
 
@@ -120,6 +120,7 @@ def _run(work: Work, run: Run, pool: Pool, breeding: Breeding | None) -> None:
         if isinstance(work.objective, Command):
             for warning in warnings_for(work.objective.argv, work.space, work.root):
                 run.warn_once(warning)
+            _warn_of_idle_gpus(run, work.objective, work.settings)
         with closing(RunCode(plan, run.note)) as code, closing(pool):
             code.make_copy()
             run.compare_code()
@@ -141,6 +142,17 @@ def _run(work: Work, run: Run, pool: Pool, breeding: Breeding | None) -> None:
         _explain_early_end(run, proposals, foresight.gate)
     if run.finished >= (run.target or 0):
         changes.clear()
+
+
+def _warn_of_idle_gpus(run: Run, command: Command, settings: Settings) -> None:
+    """A script that is written for torchrun would use one GPU of each node, and say nothing."""
+    gpus = 1 if settings.gpus == "auto" else settings.gpus
+    is_one_copy = settings.nodes > 1 and gpus > 1 and settings.ranks is None
+    if is_one_copy and torchrun_options(command.argv) is None:
+        run.warn_once(
+            f"The command runs once on each node, with {gpus} GPUs. For a process on each GPU, as"
+            f" Lightning and DDP scripts expect, set ranks: {gpus}. Otherwise set ranks: 1."
+        )
 
 
 def _begin(work: Work, run: Run, plan: Plan, quota: Quota, *, is_cluster: bool) -> Foresight:
@@ -198,6 +210,6 @@ def _plan(work: Work, run: Run) -> Plan:
         directions=tuple(lookup.directions_of(run.study)),
         ranks=settings.rank_count,
         checking=work.checking,
-        parts=work.parts,
+        parts=settings.nodes,
         has_space=bool(work.space),
     )

@@ -12,6 +12,7 @@ import pytest
 import freshsweep
 from freshsweep.config import Settings
 from freshsweep.errors import Interrupted
+from freshsweep.model.record import Worker
 from freshsweep.orchestrator import supervisors
 from freshsweep.orchestrator.decide.retry import MOST_LOSSES
 from freshsweep.orchestrator.goal import Goal
@@ -22,7 +23,17 @@ from freshsweep.orchestrator.work import Work, carry_out
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.calls import ReportStep, ShouldPrune
-from freshsweep.wire.messages import Call, Down, Ended, Imported, Reply, Stop, Task
+from freshsweep.wire.messages import (
+    Assigned,
+    Call,
+    Down,
+    Ended,
+    Imported,
+    Meeting,
+    Reply,
+    Stop,
+    Task,
+)
 
 
 class ScriptedCluster:
@@ -32,6 +43,7 @@ class ScriptedCluster:
 
     def __init__(self, *turns):
         self.turns, self.orders, self.shunned, self.wanted = list(turns), [], [], []
+        self.dismissed = []
 
     def start(self, plan):
         pass
@@ -46,6 +58,7 @@ class ScriptedCluster:
         self.orders.append((supervisor, order))
 
     def dismiss(self, supervisor, shun=None):
+        self.dismissed.append(supervisor)
         self.shunned += [shun] * bool(shun)
 
     def wait(self):
@@ -56,8 +69,18 @@ class ScriptedCluster:
         return [(to, order.key) for to, order in self.orders if isinstance(order, kind)]
 
 
-def joins(number, code=None, slots=1):
-    return [(number, Arrived(f"node-{number}", (), slots)), (number, Imported(code or {}))]
+def joins(number, code=None, slots=1, group=None):
+    arrived = Arrived(f"node-{number}", (), slots, group=group)
+    return [(number, arrived), (number, Imported(code or {}))]
+
+
+def pair_joins(first):
+    return [*joins(first, group=first), *joins(first + 1, group=first)]
+
+
+def meets(supervisor, attempt=1, number=0):
+    worker = Worker(id="w", node=f"node-{supervisor}", pid=1)
+    return (supervisor, Assigned((number, attempt), worker, Meeting("10.0.0.1", 5)))
 
 
 def completes(supervisor, attempt, value, number=0, **fields):
@@ -71,10 +94,10 @@ def study():
 
 @pytest.fixture
 def sweep(study, tmp_path):
-    def sweep(pool, trials=1, parts=1, callbacks=(), **keys):
+    def sweep(pool, trials=1, callbacks=(), **keys):
         goal, settings = Goal(trials, callbacks=callbacks), Settings(**{"retries": 0} | keys)
         with LiveDisplay(bar=False) as display, open_study(study, tmp_path, display, 0) as run:
-            carry_out(Work("a:b", settings, tmp_path, goal, parts=parts), run, pool)
+            carry_out(Work("a:b", settings, tmp_path, goal), run, pool)
         assert not pool.turns, "the run ended early"
         return freshsweep.records(study)
 
@@ -154,35 +177,96 @@ def test_a_trial_is_proposed_only_when_it_can_start(sweep, study, room):
 def test_an_attempt_of_two_parts_starts_and_ends_as_one(sweep, study):
     def nothing_has_started():
         assert (pool.orders, study.trials, pool.wanted[-1]) == ([], [], 2)
-        return joins(1)
+        return joins(1, group=0)
+
+    def the_second_waits_for_the_first():
+        assert pool.sent(Task) == [(0, (0, 1))]
+        return [meets(0)]
 
     asks = [(rank, Call((0, 1), rank, 5, pickle.dumps(ShouldPrune()), True)) for rank in (1, 0)]
-    ends = [completes(1, 1, 9.0)], [completes(0, 1, 1.0)]
-    pool = ScriptedCluster(joins(0), nothing_has_started, asks, *ends)
-    (record,) = sweep(pool, parts=2)
-    rank_of = {to: order.rank for to, order in pool.orders if isinstance(order, Task)}
-    assert record.values == [{0: 1.0, 1: 9.0}[min(rank_of, key=rank_of.get)]]
-    assert sorted(rank_of.values()) == [0, 1] and len(record.ranks) == 2
+    turns = nothing_has_started, the_second_waits_for_the_first, asks
+    pool = ScriptedCluster(
+        joins(0, group=0), *turns, [completes(1, 1, 9.0)], [completes(0, 1, 1.0)]
+    )
+    (record,) = sweep(pool, nodes=2)
+    assert record.values == [1.0] and len(record.ranks) == 2
+    tasks = {to: (one.rank, one.meeting) for to, one in pool.orders if isinstance(one, Task)}
+    assert tasks == {0: (0, None), 1: (1, ("10.0.0.1", 5))}
     replies = {to: order.rank for to, order in pool.orders if isinstance(order, Reply)}
-    assert replies == rank_of and not pool.sent(Stop)
+    assert replies == {0: 0, 1: 1} and not pool.sent(Stop)
 
 
 def test_a_part_that_fails_stops_the_other(sweep):
     failed = Ended((0, 1), Result("error", failure=Failure("ValueError", "no")))
-    pool = ScriptedCluster([*joins(0), *joins(1)], [(1, failed)], [(0, failed)])
-    assert sweep(pool, parts=2)[0].error == "ValueError: no"
+    pool = ScriptedCluster(pair_joins(0), [meets(0)], [(1, failed)], [(0, failed)])
+    assert sweep(pool, nodes=2)[0].error == "ValueError: no"
     assert pool.sent(Stop) == [(0, (0, 1))]
     assert pool.orders[-1][1].result.failure == failed.result.failure
 
 
-def test_a_lost_part_stops_the_other_and_the_trial_runs_again_once_that_has_ended(sweep):
+def test_a_lost_part_stops_the_other_and_the_trial_runs_again_on_a_whole_group(sweep):
     def obeys():
-        assert (pool.sent(Stop), len(pool.sent(Task))) == ([(0, (0, 1))], 2)
+        assert (pool.sent(Stop), len(pool.sent(Task)), pool.dismissed) == ([(0, (0, 1))], 2, [1])
         return [(0, Ended((0, 1), pool.orders[-1][1].result))]
 
-    ends = [completes(0, 2, 1.0), completes(2, 2, 1.0)]
-    pool = ScriptedCluster([*joins(0), *joins(1)], [(1, Down("gone")), *joins(2)], obeys, ends)
-    assert [attempt.end for attempt in sweep(pool, parts=2)[0].history] == ["lost", "complete"]
+    def the_survivor_is_given_back():
+        assert (pool.dismissed, pool.wanted[-1]) == ([1, 0], 2)
+        return pair_joins(2)
+
+    first = pair_joins(0), [meets(0)], [(1, Down("gone"))], obeys, the_survivor_is_given_back
+    pool = ScriptedCluster(*first, [meets(2, 2)], [completes(2, 2, 1.0), completes(3, 2, 1.0)])
+    assert [attempt.end for attempt in sweep(pool, nodes=2)[0].history] == ["lost", "complete"]
+
+
+def test_a_group_is_kept_while_one_part_runs_and_given_back_whole(sweep, monkeypatch):
+    def only_the_idle_group_has_gone():
+        assert len(pool.dismissed) == 2 and not {*pool.dismissed} & {first(), first() + 1}
+        return [completes(first(), 1, 1.0)]
+
+    def first():
+        return pool.sent(Task)[0][0]
+
+    monkeypatch.setattr(supervisors, "IDLE_S", -1)
+    turns = lambda: [meets(first())], lambda: [completes(first() + 1, 1, 1.0)]
+    pool = ScriptedCluster([*pair_joins(0), *pair_joins(2)], *turns, only_the_idle_group_has_gone)
+    assert sweep(pool, nodes=2)[0].outcome == "complete"
+
+
+class PairsWithABadNode(ScriptedCluster):
+    """`bad` crashes at once. The other pair ends a trial only when all else waits."""
+
+    def __init__(self, bad):
+        super().__init__()
+        self.bad, self.news, self.slow = bad, [*pair_joins(0), *pair_joins(2)], []
+
+    def send(self, supervisor, order):
+        number, attempt = order.key
+        if isinstance(order, Stop):
+            self.news.append((supervisor, Ended(order.key, order.result)))
+        elif order.rank == 0:
+            self.news.append(meets(supervisor, attempt, number))
+        elif self.bad in (supervisor, supervisor - 1):
+            crash = Result("crashed", failure=Failure("SIGSEGV", ""))
+            self.news.append((self.bad, Ended(order.key, crash)))
+        else:
+            self.slow += [
+                completes(one, attempt, 1.0, number) for one in (supervisor - 1, supervisor)
+            ]
+
+    def wait(self):
+        news, self.news = self.news, []
+        if not news:
+            news, self.slow = self.slow, []
+        assert news, "the sweep hangs"
+        return [News(*one) for one in news]
+
+
+@pytest.mark.parametrize("bad", [0])
+def test_a_node_that_fails_its_group_is_left_out_and_its_partner_is_not(sweep, bad):
+    records = sweep(pool := PairsWithABadNode(bad), trials=8, nodes=2)
+    assert {record.outcome for record in records} == {"complete"}
+    assert pool.dismissed[:2] == [0, 1]
+    assert [text.split()[1] for text in pool.shunned] == [f"node-{bad}"]
 
 
 @pytest.mark.parametrize("ray_dies_too", [False, True])

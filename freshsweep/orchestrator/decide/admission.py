@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from freshsweep.orchestrator.decide import bad_gpus
+from freshsweep.orchestrator.decide.groups import Group, whole_groups
 from freshsweep.orchestrator.decide.memory_room import MemoryRoom
 from freshsweep.orchestrator.decide.packing import Packer
 from freshsweep.orchestrator.state import ActiveTrial, Part, SupervisorState, TrialTable
@@ -24,6 +25,7 @@ class Admission:
     ) -> None:
         self._parts = plan.parts
         self._all = supervisors
+        self._groups = whole_groups(supervisors, plan.parts)
         self._packer = packer
         self._load = table.load()
         self._memory = MemoryRoom(table, supervisors) if packer else None
@@ -36,13 +38,12 @@ class Admission:
 
     def has_room(self) -> bool:
         """Whether a trial that is proposed now could start, if it is small enough."""
-        free = self._free(self._for_new_trials())
-        return len(free) >= self._parts and self._waiting < _MOST_WAITING * len(free)
+        return self._waiting < _MOST_WAITING * len(self._free(self._for_new_trials()))
 
     def reserve(self, trial: ActiveTrial) -> list[Part]:
         """A slot for each part of its next attempt, or for none."""
         candidates = self._for_another_attempt(trial) if trial.parts else self._for_new_trials()
-        if trial.alone == "node" or (trial.alone and any(s.gpus for s in candidates)):
+        if trial.alone == "node" or (trial.alone and any(group[0].gpus for group in candidates)):
             chosen = self._drained(trial, candidates)
         else:
             chosen = self._with_memory(trial, self._free(candidates))
@@ -52,8 +53,10 @@ class Admission:
     def enlarge(self, trial: ActiveTrial) -> bool:
         """Give a running trial its new claim, if that fits."""
         parts = [part for part in trial.parts if not part.end]
-        if not (trial.alone or self._with_memory(trial, [part.supervisor for part in parts])):
-            return len(parts) < self._parts  # It is being stopped.
+        if len(parts) < self._parts:  # It is being stopped.
+            return True
+        if not (trial.alone or self._with_memory(trial, [tuple(p.supervisor for p in parts)])):
+            return False
         for part in parts:
             part.granted = trial.claim
         return True
@@ -62,63 +65,57 @@ class Admission:
         """How many trials its supervisor should keep workers for."""
         return min(part.width, self._load[part.supervisor] + 1) if self._waiting else part.width
 
-    def _for_new_trials(self) -> list[SupervisorState]:
-        return [s for s in self._all if bad_gpus.takes_new_trials(s)]
+    def _for_new_trials(self) -> list[Group]:
+        return [group for group in self._groups if all(map(bad_gpus.takes_new_trials, group))]
 
-    def _for_another_attempt(self, trial: ActiveTrial) -> list[SupervisorState]:
-        usable = [s for s in self._all if not bad_gpus.is_set_aside(s)]
+    def _for_another_attempt(self, trial: ActiveTrial) -> list[Group]:
+        usable = [group for group in self._groups if not any(map(bad_gpus.is_set_aside, group))]
         if (suspect := trial.suspect) is None:
             return usable
-        others = [s for s in usable if bad_gpus.elsewhere(suspect, s)]
-        far = [s for s in others if s.node != suspect.node and not s.strikes]
-        choices = ([s for s in others if s.trusted], far, others)
-        return next((choice for choice in choices if len(choice) >= self._parts), usable)
+        others = [group for group in usable if bad_gpus.elsewhere(suspect, group)]
+        trusted = [group for group in others if all(s.trusted for s in group)]
+        far = [g for g in others if all(s.node != suspect.node and not s.strikes for s in g)]
+        return trusted or far or others or usable
 
     def _width(self, supervisor: SupervisorState) -> int:
         if self._packer and supervisor.gpus:
             return min(supervisor.slots, self._packer.width)
         return supervisor.slots
 
-    def _open(self, candidates: list[SupervisorState]) -> list[SupervisorState]:
-        return [s for s in candidates if s.ready and s not in self._closed]
+    def _open(self, candidates: list[Group]) -> list[Group]:
+        return [g for g in candidates if all(s.ready and s not in self._closed for s in g)]
 
-    def _free(self, candidates: list[SupervisorState]) -> list[SupervisorState]:
-        """Those with a slot, the least loaded first."""
-        free = [s for s in self._open(candidates) if self._load[s] < self._width(s)]
+    def _free(self, candidates: list[Group]) -> list[Group]:
+        """Those with a slot on each supervisor, the least loaded first."""
+        free = [g for g in self._open(candidates) if all(self._load[s] < self._width(s) for s in g)]
         # Of equals, the one used last: the others can then give their resources back.
-        free.sort(key=lambda s: (self._load[s] / s.slots, -s.last_busy))
+        free.sort(key=lambda g: (self._load[g[0]] / g[0].slots, -g[0].last_busy))
         return free
 
-    def _with_memory(
-        self, trial: ActiveTrial, free: list[SupervisorState]
-    ) -> list[SupervisorState]:
-        if len(free) < self._parts:
-            return []
-        if self._memory is None:
-            return free[: self._parts]
-        chosen = [one for one in free if self._memory.admits(trial, one)][: self._parts]
-        if len(chosen) < self._parts:
-            self._memory.keep_for(trial, free)
+    def _with_memory(self, trial: ActiveTrial, free: list[Group]) -> Group:
+        memory = self._memory
+        if memory is None or not free:
+            return free[0] if free else ()
+        chosen = next((g for g in free if all(memory.admits(trial, s) for s in g)), ())
+        if not chosen:
+            memory.keep_for(trial, [supervisor for group in free for supervisor in group])
             self._waiting += 1
-            return []
         for supervisor in chosen:
-            self._memory.grant(trial, supervisor, trial.claim)
+            memory.grant(trial, supervisor, trial.claim)
         return chosen
 
-    def _drained(
-        self, trial: ActiveTrial, candidates: list[SupervisorState]
-    ) -> list[SupervisorState]:
+    def _drained(self, trial: ActiveTrial, candidates: list[Group]) -> Group:
         """Until the trial has them to itself, nothing else starts where it will run."""
 
-        def neighbours(supervisor: SupervisorState) -> int:
-            return sum(self._load[s] for s in self._reach(trial, supervisor))
+        def reach(group: Group) -> set[SupervisorState]:
+            return {other for one in group for other in self._reach(trial, one)}
 
-        chosen = sorted(self._open(candidates), key=neighbours)[: self._parts]
-        if len(chosen) < self._parts:
-            return []
-        for supervisor in chosen:
-            self._closed.update(self._reach(trial, supervisor))
-        return [] if any(map(neighbours, chosen)) else chosen
+        def neighbours(group: Group) -> int:
+            return sum(self._load[supervisor] for supervisor in reach(group))
+
+        chosen = min(self._open(candidates), key=neighbours, default=())
+        self._closed |= reach(chosen)
+        return () if neighbours(chosen) else chosen
 
     def _reach(self, trial: ActiveTrial, supervisor: SupervisorState) -> list[SupervisorState]:
         if trial.alone == "node":

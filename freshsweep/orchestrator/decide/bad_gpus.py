@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from freshsweep.orchestrator.decide.groups import Group, whole_groups
 from freshsweep.orchestrator.decide.retry import signature
 from freshsweep.orchestrator.state import ActiveTrial, SupervisorState
 from freshsweep.wire.attempt_result import Result
@@ -24,8 +25,8 @@ def takes_new_trials(supervisor: SupervisorState) -> bool:
     return supervisor.strikes + supervisor.doubts < STRIKES
 
 
-def elsewhere(here: SupervisorState, there: SupervisorState) -> bool:
-    return (here.node, here.gpus) != (there.node, there.gpus) and not is_set_aside(there)
+def elsewhere(here: SupervisorState, there: Group) -> bool:
+    return all((here.node, here.gpus) != (s.node, s.gpus) and not is_set_aside(s) for s in there)
 
 
 class SecondOpinions:
@@ -45,7 +46,8 @@ class SecondOpinions:
         kind = signature(result) if is_hardware or result.outcome == "crashed" else None
         was_trusted = here.trusted
         if result.failure is None:
-            here.trusted, here.strikes = True, 0
+            for member in (here, *(part.supervisor for part in trial.parts)):
+                member.trusted, member.strikes = True, 0
         elif kind is not None:  # Any other failure is the trial's own, and says nothing of here.
             here.trusted = False
         if suspect := trial.suspect:  # This was the second opinion.
@@ -59,8 +61,8 @@ class SecondOpinions:
         if kind is None or kind in self._genuine:
             return False
         suspicious = is_hardware or not was_trusted
-        others = sum(elsewhere(here, there) for there in supervisors)
-        if not suspicious or others < len(trial.parts):
+        groups = whole_groups(supervisors, len(trial.parts))
+        if not (suspicious and any(elsewhere(here, there) for there in groups)):
             return False
         trial.suspect = here
         here.doubts += 1

@@ -59,7 +59,10 @@ class TrialEnvironment:
 
 
 def cluster_of(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
-    """The address to join, and the runtime environment of a caller that has joined it already."""
+    """The address to join, and the runtime environment of a caller that has joined it already.
+
+    Refuses settings that need a cluster and name none.
+    """
     ray = sys.modules.get("ray")
     if settings.ray_address is None and ray is not None and ray.is_initialized():
         context = ray.get_runtime_context()
@@ -67,4 +70,12 @@ def cluster_of(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
     address = settings.ray_address or os.environ.get("RAY_ADDRESS")
     if address and "://" in address:
         raise Refused(f"RAY_ADDRESS is {address}; write the head's host:port, or auto.")
-    return (None if address == "local" else address or None), None
+    if address and address != "local":
+        return address, None
+    if settings.nodes > 1:
+        ranks = settings.nodes * (settings.rank_count or 1)
+        raise Refused(
+            f"nodes is {settings.nodes}, which needs a cluster: set ray_address or RAY_ADDRESS. To"
+            f" run all ranks on this machine instead, use nodes=1 ranks={ranks}."
+        )
+    return None, None

@@ -64,16 +64,17 @@ def test_a_failure_that_follows_its_trial_elsewhere_blames_no_gpu():
 @pytest.mark.parametrize("seed", range(20))
 def test_a_round_reserves_all_parts_or_none_and_never_passes_a_supervisors_slots(seed):
     draw = random.Random(seed)
-    parts, all_of_them = (
-        draw.randint(1, 3),
-        [supervisor(n, slots=draw.randint(1, 4)) for n in range(4)],
-    )
+    parts = draw.randint(1, 3)
+    all_of_them = [supervisor(n, slots=draw.randint(1, 4)) for n in range(7)]
+    for place in all_of_them:
+        place.group = place.id // parts if parts > 1 else None
+    groups = [all_of_them[at : at + parts] for at in range(0, 8 - parts, parts)]
     load = Counter({place: draw.randint(0, place.slots) for place in all_of_them})
     one_round = admission(load, parts)
     while one_round.has_room():
         chosen = places(one_round.reserve(new_trial()))
-        assert len(chosen) == len(set(chosen)) == parts
+        assert chosen in groups
         load.update(chosen)
     assert one_round.reserve(new_trial()) == []
     assert all(load[place] <= place.slots for place in all_of_them)
-    assert sum(load[place] < place.slots for place in all_of_them) < parts
+    assert all(any(load[place] == place.slots for place in group) for group in groups)

@@ -5,7 +5,6 @@ process. Here none of that reaches the driver, which holds the study and the cal
 """
 
 import functools
-import itertools
 import pickle
 import queue
 import threading
@@ -13,7 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -21,7 +20,6 @@ import ray
 from freshsweep.errors import Refused
 from freshsweep.orchestrator.pool.interface import Arrived
 from freshsweep.orchestrator.pool.ray import embedded, sizing
-from freshsweep.orchestrator.pool.ray.actor import actor_class
 from freshsweep.orchestrator.pool.ray.nodes import Nodes, connect
 from freshsweep.orchestrator.pool.ray.protocol import (
     Close,
@@ -34,6 +32,8 @@ from freshsweep.orchestrator.pool.ray.protocol import (
     Want,
 )
 from freshsweep.orchestrator.pool.ray.remote_files import RemoteFiles
+from freshsweep.orchestrator.pool.ray.reservations import Reservation, Reservations
+from freshsweep.orchestrator.pool.ray.waiting import Waiting
 from freshsweep.system.processes import PACKAGE_PARENT
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Down, Note
@@ -42,9 +42,6 @@ from freshsweep.wire.relocation import SEES_ALL, Sight
 from freshsweep.wire.transfers import Transfer
 
 _SURVEY_S = 1.0
-_PINNED_PATIENCE_S = 60.0
-_NODE_PATIENCE_S = 20.0
-_QUIET_WAIT_S = 10.0
 
 
 def main(descriptor: int) -> None:
@@ -57,18 +54,6 @@ def main(descriptor: int) -> None:
         channel.send((None, Impossible(str(refusal))))
 
 
-@dataclass
-class _Actor:
-    request: sizing.Request
-    handle: Any
-    node: str | None = None
-    """Known once Ray has placed it."""
-    awaits_project: bool = False
-    """That may take long."""
-    arrival: Arrived | None = None
-    asked: float = field(default_factory=time.monotonic)
-
-
 class Dispatcher:
     """Mail passes through on its own threads; all else happens on the main one."""
 
@@ -78,21 +63,17 @@ class Dispatcher:
         self._chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._open = request
         self._early_template = request.early_template
-        self._cpu = "CPU" if request.address else embedded.CPU_RESOURCE
-        self._nodes = Nodes(self._cpu)
+        self._nodes = Nodes("CPU" if request.address else embedded.CPU_RESOURCE)
         self._survey_for(request.plan)
         settings = request.plan.settings
         has_gpus = any(node.gpus for node in self._nodes.alive.values())
         gpus = int(has_gpus) if settings.gpus == "auto" else settings.gpus
-        self._shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu)
-        self._class = actor_class()
+        self._shape = sizing.Shape(settings.cpus, gpus, settings.per_gpu, settings.nodes)
         self._files = RemoteFiles(request.plan, functools.partial(self._tell, None))
-        self._actors: dict[int, _Actor] = {}
-        self._ids = itertools.count(request.first_id)
-        self._shunned: dict[str, str] = {}
+        self._reservations = Reservations(request, self._nodes, self._inspect)
+        self._actors = self._reservations.by_id
+        self._waiting = Waiting()
         self._wanted = 0
-        self._last_served = time.monotonic()
-        self._ever_served = self._said_waiting = False
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -103,10 +84,7 @@ class Dispatcher:
                 chore()
             if self._chores.empty():
                 self._survey()
-        closing = [actor.handle.close.remote() for actor in self._actors.values() if actor.node]
-        ray.wait(closing, num_returns=len(closing), timeout=2)
-        for supervisor in list(self._actors):
-            self._dismiss(Dismiss(supervisor))
+        self._reservations.close()
 
     def _tell(self, supervisor: int | None, message: object) -> None:
         with self._sending, suppress(OSError):
@@ -136,6 +114,7 @@ class Dispatcher:
         method = actor.handle.exchange if mail.poll else actor.handle.send
 
         def deliver(answer: Future[bytes | None]) -> None:
+            actor.heard = time.monotonic()
             if error := answer.exception():
                 self._chores.put(lambda: self._lose(mail.supervisor, error))
             elif events := answer.result():
@@ -159,87 +138,39 @@ class Dispatcher:
     def _survey(self) -> None:
         self._nodes.refresh()
         self._tell(None, Heartbeat())
-        for supervisor, actor in list(self._actors.items()):
-            place = None if actor.arrival else actor.node or actor.request.node
-            if place and place not in self._nodes.alive:
-                self._dismiss(Dismiss(supervisor))
-            elif actor.awaits_project:
-                actor.asked = time.monotonic()
-            elif place and time.monotonic() - actor.asked > _PINNED_PATIENCE_S:
-                name = self._nodes.names[place]
-                self._tell(None, Note(f"A supervisor on {name} has not started; asking again."))
-                self._dismiss(Dismiss(supervisor))
-        usable = [node for node in self._nodes.alive.values() if node.id not in self._shunned]
-        self._ask_for_more(usable)
-        self._explain_waiting(usable)
-
-    def _ask_for_more(self, usable: list[sizing.Node]) -> None:
-        demand = [n for n, a in self._actors.items() if not (a.node or a.request.node)]
-        held = [actor for n, actor in self._actors.items() if n not in demand]
-        missing = self._wanted - sum(actor.request.units for actor in held)
-        # Ray's figures for a node lag behind the requests that it is still placing there.
-        unsettled = {actor.request.node for actor in held if actor.node is None}
-        settled = [node for node in usable if node.id not in unsettled]
-        for request in sizing.requests_for_free_room(settled, self._shape, missing):
-            self._ask(request)
-            missing -= request.units
-        needed = sizing.requests_as_demand(usable, self._shape, missing) if missing > 0 else []
-        for request in needed[len(demand) :] if self._open.address else ():
-            self._ask(request)
-        for supervisor in demand[len(needed) :]:
-            self._dismiss(Dismiss(supervisor))
-
-    def _explain_waiting(self, usable: list[sizing.Node]) -> None:
-        now = time.monotonic()
+        for name in map(self._nodes.name_of, self._reservations.review()):
+            self._tell(None, Note(f"A supervisor on {name} has not started; asking again."))
+        self._reservations.resize(self._wanted, self._shape)
+        nodes, objections = self._nodes, self._nodes.shunned.values()
         if not self._open.address:  # An embedded Ray has room; the driver replaces a stuck one.
-            self._refuse_if_shunned(fitting=False)
-            return
-        if any(actor.arrival for actor in self._actors.values()) or not self._wanted:
-            self._last_served, self._said_waiting = now, False
-            return
-        fitting = any(node.fits(self._shape) for node in usable)
-        hopeless = not fitting and not self._nodes.can_grow
-        self._refuse_if_shunned(fitting)
-        if hopeless and not self._ever_served and now - self._last_served > _NODE_PATIENCE_S:
-            raise Refused(
-                f"No node of the cluster has the {self._shape} that a trial needs. Lower gpus or"
-                " cpus, or add such a node."
-            )
-        if not self._said_waiting and (not fitting or now - self._last_served > _QUIET_WAIT_S):
-            self._said_waiting = True
-            self._tell(None, Note(f"Waiting for a node with {self._shape} free."))
+            if objections:
+                raise Refused("\n".join(objections))
+        elif not self._wanted or any(actor.node for actor in self._actors.values()):
+            self._waiting.end()
+        elif text := self._waiting.explain(
+            self._shape, nodes.usable, objections, can_grow=nodes.can_grow
+        ):
+            self._tell(None, Note(text))
 
-    def _refuse_if_shunned(self, fitting: bool) -> None:
-        if self._shunned and not fitting:
-            raise Refused("\n".join(dict.fromkeys(self._shunned.values())))
-
-    def _ask(self, request: sizing.Request) -> None:
-        options: dict[str, Any] = {"num_cpus": request.cpus, "num_gpus": request.gpus}
-        if self._cpu != "CPU":
-            options |= {"num_cpus": 0, "resources": {self._cpu: request.cpus}}
-        if where := request.node or (self._shunned and f"!in({','.join(self._shunned)})"):
-            options["label_selector"] = {"ray.io/node-id": where}
-        supervisor, handle = next(self._ids), self._class.options(**options).remote()
-        self._actors[supervisor] = _Actor(request, handle)
-        self._then(supervisor, handle.inspect.remote(PACKAGE_PARENT).future(), self._prepare)
+    def _inspect(self, supervisor: int) -> None:
+        inspection = self._actors[supervisor].handle.inspect.remote(PACKAGE_PARENT)
+        self._then(supervisor, inspection.future(), self._prepare)
 
     def _prepare(self, supervisor: int, inspection: tuple[str, dict[str, str] | str]) -> None:
         actor = self._actors[supervisor]
         node, found = inspection
         actor.node, actor.asked = node, time.monotonic()
-        if node not in self._nodes.names:
-            self._nodes.refresh()
-        name = self._nodes.names.get(node, node[:6])
+        name = self._nodes.name_of(node)
         if objection := self._nodes.objection(found):
             self._rule_out(supervisor, objection)
             return
         request = self._open
         early = self._early_template
         payload = pickle.dumps((request.plan, request.env, request.gpus, early, request.passwords))
-        self._early_template, self._ever_served = None, True
+        self._early_template, self._waiting.was_ever_served = None, True
 
         def prepared(_: int, gpus: tuple[str, ...]) -> None:
-            launch = functools.partial(self._launch, Arrived(name, gpus, self._slots(actor)))
+            launch = functools.partial(self._launch, Arrived(name, gpus, 0, group=actor.group))
             if request.address:
                 actor.awaits_project = True
                 self._then(supervisor, self._files.provide(name, actor.handle), launch)
@@ -250,20 +181,23 @@ class Dispatcher:
 
     def _launch(self, arrival: Arrived, supervisor: int, sight: Sight) -> None:
         actor = self._actors[supervisor]
-        actor.awaits_project = False
+        actor.awaits_project, actor.asked = False, time.monotonic()
 
         def arrived(*_: object) -> None:
             actor.arrival = replace(arrival, slots=self._slots(actor), sight=sight)
-            self._tell(supervisor, actor.arrival)
+            members = self._reservations.members(supervisor)
+            if all(member.arrival for member in members.values()):
+                for number, member in members.items():
+                    member.is_announced = True
+                    self._tell(number, member.arrival)
 
         self._then(supervisor, actor.handle.launch.remote(sight).future(), arrived)
 
     def _rule_out(self, supervisor: int, objection: str) -> None:
-        node = self._actors[supervisor].node or ""
-        name = self._nodes.names.get(node, node[:6])
+        name = self._nodes.name_of(self._actors[supervisor].node or "")
         self._dismiss(Dismiss(supervisor, f"Node {name} is not used: {objection}."))
 
-    def _slots(self, actor: _Actor) -> int:
+    def _slots(self, actor: Reservation) -> int:
         return sizing.slots(actor.request, self._nodes.alive.get(actor.node or ""), self._shape)
 
     def _survey_for(self, plan: Plan) -> None:
@@ -277,7 +211,7 @@ class Dispatcher:
         self._survey_for(plan)
         self._shape = replace(self._shape, per_gpu=plan.settings.per_gpu)
         for supervisor, actor in self._actors.items():
-            if arrival := actor.arrival:
+            if (arrival := actor.arrival) and actor.is_announced:
                 self._tell(supervisor, replace(arrival, slots=self._slots(actor), is_known=True))
 
     def _lose(self, supervisor: int, error: BaseException) -> None:
@@ -287,15 +221,10 @@ class Dispatcher:
             self._dismiss(Dismiss(supervisor))
 
     def _dismiss(self, order: Dismiss) -> None:
-        if (actor := self._actors.pop(order.supervisor, None)) is None:
+        if (actor := self._actors.get(order.supervisor)) is None:
             return
-        ray.kill(actor.handle)
-        if order.shun and actor.node and actor.node not in self._shunned:
-            self._shunned[actor.node] = order.shun
-            others = (n for n in self._nodes.alive.values() if n.id not in self._shunned)
-            if any(node.fits(self._shape) for node in others):
+        self._reservations.dismiss(order.supervisor)
+        if order.shun and actor.node and actor.node not in self._nodes.shunned:
+            self._nodes.shunned[actor.node] = order.shun
+            if self._shape.count_fitting(self._nodes.usable) >= self._shape.nodes:
                 self._tell(None, Note(order.shun))
-            for supervisor in [
-                n for n, a in self._actors.items() if not (a.node or a.request.node)
-            ]:
-                self._dismiss(Dismiss(supervisor))  # It is asked for again, for the other nodes.

@@ -10,6 +10,7 @@ import ray
 from freshsweep.errors import Refused
 from freshsweep.orchestrator.pool.ray import embedded
 from freshsweep.orchestrator.pool.ray.protocol import Open
+from freshsweep.orchestrator.pool.ray.reachability import Reachability
 from freshsweep.orchestrator.pool.ray.sizing import Node
 from freshsweep.system.user_code import versions
 
@@ -56,13 +57,44 @@ def _knock(address: str) -> None:
 class Nodes:
     def __init__(self, cpu_resource: str) -> None:
         self.alive: dict[str, Node] = {}
-        self.names: dict[str, str] = {}
+        self._names: dict[str, str] = {}
         self.can_grow = False
         """An autoscaler made these nodes, so it may add one that fits."""
         self.most_cpus: float | None = None
         """In place of what an embedded Ray says that it has."""
-        self._cpu = cpu_resource
+        self.shunned: dict[str, str] = {}
+        """Why each is of no use to this sweep."""
+        self.cpu_resource = cpu_resource
         self._versions = versions()
+        self._raylets: dict[str, tuple[str, int]] = {}
+        self._reachability = Reachability()
+
+    @property
+    def usable(self) -> list[Node]:
+        return [node for node in self.alive.values() if node.id not in self.shunned]
+
+    @property
+    def avoided(self) -> set[str]:
+        """Those on which no supervisor is asked for now."""
+        return self.shunned.keys() | (self._reachability.cut_off.copy() & self.alive.keys())
+
+    def answers(self, node: str) -> bool:
+        return node in self.alive and node not in self._reachability.cut_off
+
+    def check(self, node: str) -> None:
+        """Find out whether it is cut off."""
+        if node in self.alive:
+            self._reachability.check(node, self._raylets[node])
+
+    def name_of(self, node: str) -> str:
+        if node not in self._names:
+            self.refresh()
+        return self._names.get(node, node[:6])
+
+    def address_of(self, node: str) -> str:
+        if node not in self._raylets:
+            self.refresh()
+        return self._raylets.get(node, ("", 0))[0]
 
     def refresh(self) -> None:
         listed = [node for node in ray.nodes() if node["Alive"]]
@@ -72,12 +104,15 @@ class Nodes:
         self.alive = {}
         for node in listed:
             node_id, host, has = node["NodeID"], node["NodeManagerHostname"], node["Resources"]
-            self.names.setdefault(node_id, host if hosts[host] == 1 else f"{host}-{node_id[:6]}")
+            self._names.setdefault(node_id, host if hosts[host] == 1 else f"{host}-{node_id[:6]}")
+            self._raylets[node_id] = node["NodeManagerAddress"], node["NodeManagerPort"]
             left = free.get(node_id, has)
-            taken = has.get(self._cpu, 0) - left.get(self._cpu, 0)
-            cpus = self.most_cpus or has.get(self._cpu, 0)
+            taken = has.get(self.cpu_resource, 0) - left.get(self.cpu_resource, 0)
+            cpus = self.most_cpus or has.get(self.cpu_resource, 0)
             gpus, free_gpus = has.get("GPU", 0), left.get("GPU", 0)
             self.alive[node_id] = Node(node_id, cpus, gpus, cpus - taken, free_gpus)
+        for node_id in self._reachability.cut_off.copy():
+            self.check(node_id)
 
     def objection(self, found: dict[str, str] | str) -> str | None:
         """What a new supervisor found on its node that rules the node out."""

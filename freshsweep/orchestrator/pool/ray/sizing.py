@@ -1,7 +1,7 @@
 """Which supervisors to ask Ray for. Pure functions of what the nodes have."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,11 +12,15 @@ MOST_PENDING = 16
 
 @dataclass(frozen=True)
 class Shape:
-    """What one trial needs."""
+    """What one trial needs on each of its nodes."""
 
     cpus: int
     gpus: int
     per_gpu: int | Literal["auto"] = 1
+    nodes: int = 1
+
+    def count_fitting(self, nodes: Iterable["Node"]) -> int:
+        return sum(node.fits(self) for node in nodes)
 
     def __str__(self) -> str:
         return f"{self.gpus} GPU(s) and " * bool(self.gpus) + f"{self.cpus} CPU(s)"
