@@ -13,7 +13,7 @@ from freshsweep.model.paths import SweepPaths
 from freshsweep.storage import backends, journals, optuna_compat, pointer
 from freshsweep.storage.format import study_header
 from freshsweep.storage.held import holding
-from freshsweep.storage.locking.locks import FileLock
+from freshsweep.storage.locking.local_locks import FileLock
 from freshsweep.storage.outages.patience import Patience
 from freshsweep.system.machine import mount_of
 
