@@ -6,21 +6,29 @@ import atexit
 import gc
 import sys
 from contextlib import closing
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from freshsweep import passwords
-from freshsweep.cli.ending import DiscreetGroup, OwnStatus, exit_status
+from freshsweep.cli.arguments import (
+    ExportFormat,
+    FormatOption,
+    Number,
+    OutputFormat,
+    Overrides,
+    SweepPlace,
+    Target,
+)
+from freshsweep.cli.ending import OwnStatus, RedactingGroup, exit_status
 from freshsweep.model.paths import SweepPaths
 
 if TYPE_CHECKING:
     from freshsweep.storage.lookup import StoredSweep
 
 app = typer.Typer(
-    cls=DiscreetGroup,
+    cls=RedactingGroup,
     help="Hyperparameter sweeps for PyTorch in which no trial is changed by the ones before it.",
     add_completion=False,
     no_args_is_help=True,
@@ -28,27 +36,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-class Data(StrEnum):
-    json = "json"
-    csv = "csv"
-
-
-class Look(StrEnum):
-    text = "text"
-    json = "json"
-
-
-Target = Annotated[
-    str, typer.Argument(help="A config file, file.py:function or package.module:function.")
-]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Config keys to override.")
-]
-SweepPlace = Annotated[str, typer.Argument(help="A sweep's folder or its config file.")]
-Number = Annotated[str, typer.Argument(help='A trial\'s number, or "best".')]
-LookOption = Annotated[Look, typer.Option("--format")]
 
 
 def _find(place: str) -> StoredSweep:
@@ -103,15 +90,15 @@ def status(sweep: SweepPlace) -> None:
     from freshsweep.storage.notices.glimpse import glimpse_of
     from freshsweep.storage.notices.requests import unanswered
     from freshsweep.views.terminal.status import print_status
-    from freshsweep.views.terminal.under_way import Latest
+    from freshsweep.views.terminal.under_way import StatusNotices
     from freshsweep.views.terminal.verdict import kept_verdict
 
     stored = _find(sweep)
     outline = stored.outline()
     with refusing(stored.url):
         verdict = kept_verdict(stored.study, len(outline.records))
-        latest = Latest(glimpse_of(stored.study), unanswered(stored.study), verdict)
-    print_status(outline, latest)
+        notices = StatusNotices(glimpse_of(stored.study), unanswered(stored.study), verdict)
+    print_status(outline, notices)
 
 
 @app.command()
@@ -143,18 +130,18 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the trial ends.")] = False,
 ) -> None:
     """Print a trial's output."""
-    from freshsweep.views.terminal.following import print_log
+    from freshsweep.views.terminal.logs import print_log
 
     print_log(_find(sweep), number, follow=follow)
 
 
 @app.command()
-def best(sweep: SweepPlace, form: LookOption = Look.text) -> None:
+def best(sweep: SweepPlace, form: FormatOption = OutputFormat.text) -> None:
     """Show the best trial's exact parameters and its folder."""
     _keep_garbage()
     from freshsweep.views.terminal.best_trial import print_best
 
-    print_best(_find(sweep), as_json=form == Look.json)
+    print_best(_find(sweep), as_json=form == OutputFormat.json)
 
 
 @app.command()
@@ -213,7 +200,7 @@ def retry(
 @app.command()
 def export(
     sweep: SweepPlace,
-    form: Annotated[Data, typer.Option("--format")] = Data.json,
+    form: Annotated[ExportFormat, typer.Option("--format")] = ExportFormat.json,
     steps: Annotated[
         bool, typer.Option("--steps", help="CSV with a row for each reported or logged value.")
     ] = False,
@@ -224,7 +211,7 @@ def export(
 
     read = _find(sweep).read()
     records, names = read.records, read.metric_names
-    as_csv = steps or form == Data.csv
+    as_csv = steps or form == ExportFormat.csv
     write_stdout(to_csv(records, names, steps=steps) if as_csv else to_json(records, names))
 
 
@@ -250,11 +237,13 @@ def report(
 
 
 @app.command()
-def check(target: Target, overrides: Overrides = None, form: LookOption = Look.text) -> None:
+def check(
+    target: Target, overrides: Overrides = None, form: FormatOption = OutputFormat.text
+) -> None:
     """Run the objective twice in one worker, and name what it leaves behind."""
-    from freshsweep.cli import running
+    from freshsweep.cli import solo_commands
 
-    raise OwnStatus(running.check(target, overrides or [], as_json=form == Look.json))
+    raise OwnStatus(solo_commands.check(target, overrides or [], as_json=form == OutputFormat.json))
 
 
 @app.command()
@@ -264,12 +253,12 @@ def compare(
         list[str],
         typer.Argument(metavar="PARAM=A,B...", help="Values to compare, or config keys to set."),
     ],
-    form: LookOption = Look.text,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Run each setting in a fresh process with the same seed, and show memory side by side."""
-    from freshsweep.cli import running
+    from freshsweep.cli import solo_commands
 
-    raise OwnStatus(running.compare(target, settings, as_json=form == Look.json))
+    raise OwnStatus(solo_commands.compare(target, settings, as_json=form == OutputFormat.json))
 
 
 @app.command()
@@ -282,9 +271,9 @@ def replay(
     ] = None,
 ) -> None:
     """Run a trial again with its seed, and say whether the value is the same."""
-    from freshsweep.cli import running
+    from freshsweep.cli import solo_commands
 
-    raise OwnStatus(running.replay(sweep, number, variables or []))
+    raise OwnStatus(solo_commands.replay(sweep, number, variables or []))
 
 
 @app.command()
@@ -293,12 +282,12 @@ def confirm(
     overrides: Overrides = None,
     top: Annotated[int, typer.Option(help="How many of the best trials to run.")] = 3,
     seeds: Annotated[int, typer.Option(help="How many new seeds each of them gets.")] = 5,
-    form: LookOption = Look.text,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Run the best trials on the same new seeds, and say whether the leader really leads."""
     from freshsweep.cli import confirming
 
-    as_json = form == Look.json
+    as_json = form == OutputFormat.json
     raise OwnStatus(confirming.confirm(sweep, overrides or [], top, seeds, as_json=as_json))
 
 

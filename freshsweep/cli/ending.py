@@ -19,7 +19,7 @@ class OwnStatus(typer.Exit):
     """From a command that does more than print. It holds whether or not anyone reads the output."""
 
 
-class DiscreetGroup(TyperGroup):
+class RedactingGroup(TyperGroup):
     """An error of usage quotes the arguments, and one of those may be a storage."""
 
     def invoke(self, ctx: Any) -> Any:

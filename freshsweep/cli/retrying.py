@@ -81,8 +81,8 @@ def _config_for(stored: StoredSweep, place: str, overrides: Sequence[str]) -> Co
         return None
     else:
         variables = [override for override in overrides if override.startswith("env.")]
-        unknown = ["pruner=none"] * header.may_need_its_caller
-        keys = [one for one in (*unknown, *overrides) if one not in variables]
+        no_pruner = ["pruner=none"] * header.may_need_its_caller  # Only the caller had it.
+        keys = [one for one in (*no_pruner, *overrides) if one not in variables]
         config = changed_config(restore_config(header.config, variables, say), keys)
     where = {"name": stored.study.study_name, "dir": stored.folder, "storage": stored.url}
     return config.model_copy(update=where)

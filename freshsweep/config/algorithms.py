@@ -47,14 +47,13 @@ class Family:
         if not isinstance(written, Mapping):
             raise Mistake(f"expected a name or {{name: ..., <arguments>}}, not {shown(value)}")
         arguments = scalars.settle(written)
-        name = arguments.pop("name", None)
+        name, example = arguments.pop("name", None), next(iter(self.classes))
         if name is None and "_target_" in arguments:
             raise Mistake(
-                f"_target_ is Hydra's key; write {{name: {next(iter(self.classes))}}} or "
+                f"_target_ is Hydra's key; write {{name: {example}}} or "
                 "{name: package.module:Class}. `freshsweep convert` translates a whole Hydra file"
             )
         if not isinstance(name, str):
-            example = next(iter(self.classes))
             raise Mistake(f"needs a name beside its arguments, such as name: {example}")
         name = self._known_name(name.strip())
         if ":" in name:

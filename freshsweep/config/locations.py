@@ -12,7 +12,10 @@ from freshsweep.passwords import know_url
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FILE_STORAGE = re.compile(r"(sqlite(?:\+\w+)?:///|journal:)(.*)", re.DOTALL)
-_LOGIN = re.compile(r"^([^:/]*://[^:/]*:)([^/?]*)(?=@)")
+# A database's driver ends a password at its first "@", so any other must be escaped. The pattern in
+# passwords.py would not do: to hide too much is harmless, and to escape too much changes the URL.
+_WRITTEN_PASSWORD = re.compile(r"[^:/]*://[^:/@]*:([^@]*)@")
+_EXPANDED_PASSWORD = re.compile(r"^([^:/]*://[^:/]*:)([^/?]*)(?=@)")
 _NO_HOST = re.compile(r"[^:/]*://[^:/@\[]*:(?!\d*([/?]|$)|\$\{)[^@]*")
 _STORAGE_FORMS = "write sqlite:///study.db, journal:study.log or postgresql://user@host/database"
 
@@ -92,7 +95,7 @@ def check_storage(value: object) -> str:
 
 def expand_storage(storage: str, base: Path) -> str:
     """The storage with the environment's values in place of its variables."""
-    password = re.match(r"[^:/]*://[^:/@]*:([^@]*)@", storage)
+    password = _WRITTEN_PASSWORD.match(storage)
 
     def value_of(variable: re.Match[str]) -> str:
         value = os.environ.get(variable[1])
@@ -100,11 +103,11 @@ def expand_storage(storage: str, base: Path) -> str:
             state = "not set" if value is None else "empty"
             raise Mistake(f"the environment variable {variable[1]} is {state}; export it")
         if password and password.start(1) <= variable.start() < password.end(1):
-            return value.replace("@", "%40")  # A bare @ would end the password.
+            return value.replace("@", "%40")
         return value
 
     url = VARIABLE.sub(value_of, storage).strip()
-    url = _LOGIN.sub(lambda login: login[1] + login[2].replace("@", "%40"), url)
+    url = _EXPANDED_PASSWORD.sub(lambda login: login[1] + login[2].replace("@", "%40"), url)
     check_storage(url.replace("${", "$"))  # A variable's value is not searched for variables.
     return _located_storage(url, base)
 

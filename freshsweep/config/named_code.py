@@ -66,7 +66,8 @@ def unpickled(payload: bytes, origins: Mapping[str, Origin]) -> Any:
 
 
 @functools.cache
-def _imported(origin: Origin, edited: int | None) -> ModuleType:
+def _imported(origin: Origin, _edited: int | None) -> ModuleType:
+    """The file's time is only part of the cache's key, so that an edit is imported anew."""
     before = list(sys.path)
     try:
         module = origin.module()

@@ -6,6 +6,11 @@ from collections.abc import Iterable, Sequence
 from freshsweep.model.sweep import AnyBrief, Brief, Direction
 
 
+def sign_of(direction: Direction) -> int:
+    """A value times this is better where it is less."""
+    return 1 if direction == "minimize" else -1
+
+
 def signed(values: Sequence[float], directions: Sequence[Direction]) -> tuple[float, ...]:
     """So that less is better."""
     return tuple(
@@ -22,10 +27,19 @@ def losses(record: Brief, directions: Sequence[Direction]) -> tuple[float, ...] 
     return None if any(map(math.isnan, values)) else signed(values, directions)
 
 
+def eligible(records: Iterable[AnyBrief], directions: Sequence[Direction]) -> list[AnyBrief]:
+    """Those that can be the best, in the order given."""
+    return [record for record in records if losses(record, directions)]
+
+
+def ranked(records: Iterable[AnyBrief], directions: Sequence[Direction]) -> list[AnyBrief]:
+    """Those that can be the best, best first objective first. The earliest wins a tie."""
+    return [record for _, record in _scored(records, directions)]
+
+
 def best_trials(records: Iterable[AnyBrief], directions: Sequence[Direction]) -> list[AnyBrief]:
     """The best trial (the earliest, in a tie), or the Pareto front, best first objective first."""
-    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
-    scored.sort(key=lambda pair: (pair[0], pair[1].number))
+    scored = _scored(records, directions)
     if len(directions) == 1:
         return [record for _, record in scored[:1]]
     front: list[tuple[tuple[float, ...], AnyBrief]] = []
@@ -41,6 +55,12 @@ def leader(
     records: Iterable[AnyBrief], directions: Sequence[Direction], objective: int
 ) -> AnyBrief | None:
     """The one of `best_trials` that is best in this objective."""
-    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
-    best = min(scored, key=lambda p: (p[0][objective], p[0], p[1].number), default=None)
+    best = min(_scored(records, directions), key=lambda pair: pair[0][objective], default=None)
     return best[1] if best else None
+
+
+def _scored(
+    records: Iterable[AnyBrief], directions: Sequence[Direction]
+) -> list[tuple[tuple[float, ...], AnyBrief]]:
+    scored = [(loss, record) for record in records if (loss := losses(record, directions))]
+    return sorted(scored, key=lambda pair: (pair[0], pair[1].number))

@@ -75,7 +75,7 @@ class Foresight:
         self.predictor.add(record)
         self.steering.finished(stored)
         self.gate.finished(trial.screening, record)
-        if self.gate.daring.ran == _TRIALS_TO_CHECK_FORBID:
+        if self.gate.budget.ran == _TRIALS_TO_CHECK_FORBID:
             self._check_forbid()
 
     def conclude(self) -> None:

@@ -12,11 +12,11 @@ from optuna.trial import FrozenTrial
 from freshsweep.config import Config, Settings, grid_points
 from freshsweep.config.keys import DEFAULT_TRIALS
 from freshsweep.errors import Refused
-from freshsweep.model.paths import SweepPaths
 from freshsweep.model.sweep import Observer
-from freshsweep.orchestrator.blank_folder import removed_if_blank
 from freshsweep.orchestrator.caller import offered
 from freshsweep.orchestrator.control.quota import finished_in, retries_in
+from freshsweep.orchestrator.folder.blank_folder import removed_if_blank
+from freshsweep.orchestrator.folder.naming import folder_for
 from freshsweep.orchestrator.goal import Goal
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.orchestrator.pool.environment import cluster_of
@@ -26,13 +26,13 @@ from freshsweep.orchestrator.population.breeding import check_population
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.skipping import forbidden
 from freshsweep.orchestrator.study import resume
-from freshsweep.orchestrator.study.extending import extend, how_to_extend
+from freshsweep.orchestrator.study.extending import extend
+from freshsweep.orchestrator.study.extension_advice import how_to_extend
 from freshsweep.orchestrator.study.grid_points import Grid
 from freshsweep.orchestrator.work import Work, carry_out
-from freshsweep.storage import backends, lookup, pointer
+from freshsweep.storage import lookup
 from freshsweep.storage.format import skipper_of, study_header
 from freshsweep.storage.notices.requests import SweepRequest, post
-from freshsweep.storage.optuna_compat import storage_of
 from freshsweep.storage.optuna_compat.containers import teach_samplers
 from freshsweep.system import user_code
 from freshsweep.trials import wandb_runs
@@ -128,26 +128,6 @@ def run_function(
         if keys and keys.trials < goal.trials < math.inf:
             run.note(f"A population ends after size times generations trials, here {keys.trials}.")
         carry_out(Work(offer, settings, Path.cwd(), goal, config=config), run, pool)
-
-
-def folder_for(study: optuna.Study, settings: Settings, observer: Observer) -> Path:
-    """A program may well give several studies one name, or one `dir`."""
-    name, url = study.study_name, backends.url_of(storage_of(study))
-    usual = settings.dir or Path.cwd() / "sweeps" / _folder_name(name)
-    mark = user_code.digest(repr((name, url and backends.shown(url))).encode())[:6]
-    own = (settings.dir or usual.parent) / f"{_folder_name(name)}-{mark}"
-    if SweepPaths(own).pointer.exists():
-        return own
-    with backends.refusing(url or "of the study"):
-        owner = pointer.other_owner(SweepPaths(usual), name, url, study_header(study), None)
-    if owner:
-        observer.note(f"The folder {usual} belongs to {owner}, so this study's files go to {own}.")
-    return own if owner else usual
-
-
-def _folder_name(name: str) -> str:
-    plain = "".join(c if c.isprintable() and c != "/" else "_" for c in name)[:60]
-    return plain if plain.strip(". ") else "sweep"
 
 
 def _replayable(

@@ -1,1 +1,1 @@
-"""What people read: every view is made from records alone."""
+"""What people and other programs read of a sweep. No view changes it."""

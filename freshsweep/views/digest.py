@@ -9,7 +9,7 @@ from freshsweep.errors import Refused
 from freshsweep.model.record import Finding, Outcome, TrialRecord
 from freshsweep.model.standings import best_trials
 from freshsweep.model.sweep import AnyBrief, AnySweep, Brief, Direction, SweepFacts, TrialSource
-from freshsweep.views.text import counted
+from freshsweep.views.text import counted, format_names
 
 FAILURES = ("oom", "error", "invalid", "crashed", "timeout", "failed")
 _ORDER = (*get_args(Outcome), "failed", "running", "waiting")
@@ -31,6 +31,11 @@ def outcome_label(record: Brief) -> str:
 
 def has_failed(record: Brief) -> bool:
     return outcome_label(record) in FAILURES
+
+
+def breaks_a_constraint(record: Brief) -> bool:
+    """One of the user's. An OOM and a skip are stored as infeasible only to steer the sampler."""
+    return not record.feasible and record.outcome not in ("oom", "skipped", "stopped")
 
 
 def to_retry(records: Sequence[AnyBrief]) -> list[AnyBrief]:
@@ -67,6 +72,10 @@ def objective_name(sweep: SweepFacts, index: int) -> str:
     if sweep.metric_names and index < len(sweep.metric_names):
         return sweep.metric_names[index]
     return "value" if len(sweep.directions) == 1 else f"value {index}"
+
+
+def objective_names(sweep: SweepFacts) -> str:
+    return format_names(sweep.metric_names, "values" if sweep.directions[1:] else "value")
 
 
 def why_no_best(records: Iterable[Brief]) -> str:
@@ -115,7 +124,7 @@ def group_findings(records: Iterable[Brief]) -> list[FindingGroup]:
     trials: dict[tuple[str, str], set[int]] = {}
     for record in records:
         for finding in (one for one in record.findings if one.library is None):
-            key = (finding.kind, finding.where)
+            key = finding.identity
             if key not in largest or (finding.bytes or 0) > (largest[key].bytes or 0):
                 largest[key] = finding
             trials.setdefault(key, set()).add(record.number)

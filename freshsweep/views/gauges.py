@@ -79,6 +79,12 @@ def need_in_words(memory: Memory) -> str:
     return f"needs {format_size(size)} of host memory" if size else ""
 
 
+def bound_rows(record: TrialRecord) -> list[tuple[str, str]]:
+    """The peak that was predicted, and the limit that an OOM met, as far as they are known."""
+    figures = (("predicted peak", record.predicted_bytes), ("limit", record.limit_bytes))
+    return [(label, format_size(size)) for label, size in figures if size is not None]
+
+
 def profile_rows(profiles: Sequence[Profile | None]) -> list[list[str]]:
     """The breakdown as rows of a label and one cell for each profile."""
     if not any(profiles):

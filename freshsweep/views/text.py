@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from freshsweep.model.units import format_bytes, format_seconds
 from freshsweep.passwords import redact, redact_within
@@ -74,11 +75,21 @@ def format_duration(seconds: float | None) -> str:
     return UNKNOWN if seconds is None else format_seconds(seconds)
 
 
+def format_moment(seconds: float) -> str:
+    """Since the epoch, in local time."""
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
 def format_numbers(numbers: Iterable[int], limit: int = 8) -> str:
     """3, 4, 7 and 12 more."""
     listed = list(numbers)
     shown = ", ".join(map(str, listed[:limit]))
     return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit:,} more"
+
+
+def format_trials(numbers: Sequence[int], limit: int = 8) -> str:
+    """trial 3, or trials 3, 4, 7 and 12 more."""
+    return f"{'trial' if len(numbers) == 1 else 'trials'} {format_numbers(numbers, limit)}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from freshsweep import ConfigError, Refused, load_config
 from freshsweep.config import Settings
 from freshsweep.model.sweep import Observer
-from freshsweep.orchestrator import launch
+from freshsweep.orchestrator.folder.naming import folder_for
 from freshsweep.orchestrator.opening import open_config, open_study
 from freshsweep.storage.lookup import find_sweep
 
@@ -126,7 +126,7 @@ def test_the_folder_of_a_deleted_database_is_free(project):
 @pytest.mark.parametrize("keys", [{}, {"dir": "out"}])
 def test_optimize_gives_a_namesake_a_folder_of_its_own(storage, keys):
     def folder_of(study):
-        folder = launch.folder_for(study, Settings(**keys), notes)
+        folder = folder_for(study, Settings(**keys), notes)
         with open_study(study, folder, notes, 0) as held:
             held.check_whose(None, name_is_chosen=True)
             add_trial(held)

@@ -17,7 +17,7 @@ from freshsweep.views.frame import to_frame
 from freshsweep.views.page import family_tree, schedule_charts
 from freshsweep.views.page.family_tree import FamilyTree
 from freshsweep.views.terminal.best_trial import print_best
-from freshsweep.views.terminal.check import print_findings
+from freshsweep.views.terminal.findings import print_findings
 from freshsweep.views.terminal.live import LiveDisplay
 from freshsweep.views.terminal.show import print_trial
 from freshsweep.views.terminal.status import print_status, print_summary

@@ -14,8 +14,8 @@ from freshsweep.config.converting.wandb_file import from_wandb
 from freshsweep.config.keys import Config
 from freshsweep.config.locations import absolute
 from freshsweep.config.mistakes import Mistake, conceal, refusing, shown
-from freshsweep.config.reading.files import read_keys, text_of
 from freshsweep.config.reading.foreign import tool_of
+from freshsweep.config.reading.formats import parse_file, text_of
 from freshsweep.errors import ConfigError
 
 # Both tools read YAML 1.1, in which these are not text: switches, and octal or hexadecimal numbers.
@@ -42,7 +42,7 @@ def _translated(path: Path) -> Draft:
         return value
 
     def read(text: str) -> Any:
-        return scalars.settle(read_keys(text, path.suffix), read=meaning)
+        return scalars.settle(parse_file(text, path.suffix), read=meaning)
 
     keys = HydraBases(draft, read).merged(read(text), path)
     match tool_of(keys):

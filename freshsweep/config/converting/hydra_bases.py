@@ -9,8 +9,8 @@ from typing import Any
 
 from freshsweep.config.converting.draft import Draft
 from freshsweep.config.mistakes import shown
-from freshsweep.config.reading.files import text_of
 from freshsweep.config.reading.foreign import tool_of
+from freshsweep.config.reading.formats import text_of
 from freshsweep.config.scalars import listed, under
 
 Keys = dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 from freshsweep.config.keys import Config
 from freshsweep.config.mistakes import closest, refusing, shown
-from freshsweep.config.reading.overrides import read_override
+from freshsweep.config.reading.overrides import read_overrides
 from freshsweep.errors import Refused
 
 LIVE_KEYS = ("trials", "parallel", "per_gpu", "trial_timeout")
@@ -15,7 +15,7 @@ def read_keys(
     arguments: Sequence[str], command: str, allowed: Sequence[str], takes: str
 ) -> dict[str, Any]:
     """Overrides for a command that can change only some keys. `takes` says which, in words."""
-    typed = dict(refusing(lambda: [read_override(argument) for argument in arguments]))
+    typed = dict(read_overrides(arguments))
     for key in (key for key in typed if key not in allowed):
         meant = closest(key, allowed) if key not in Config.model_fields else None
         advice = f"did you mean {shown(meant)}?" if meant else f"it takes {takes}."

@@ -9,9 +9,9 @@ from typing import Any
 from freshsweep.config.keys import Config
 from freshsweep.config.locations import absolute, located, located_code
 from freshsweep.config.mistakes import Mistake, conceal, refusing, unknown
-from freshsweep.config.reading.files import SUFFIXES, read_file
 from freshsweep.config.reading.foreign import refuse_foreign
-from freshsweep.config.reading.overrides import TEXT_KEYS, read_override, with_key
+from freshsweep.config.reading.formats import SUFFIXES, read_file
+from freshsweep.config.reading.overrides import TEXT_KEYS, read_overrides, with_key
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import settle, under
 from freshsweep.config.settings import Settings
@@ -32,7 +32,7 @@ def load_config(
     if place is None and "target" not in values:
         raise TypeError("load_config() needs a config file, or file.py:function.")
     label, data = _read_target(values.pop("target") if place is None else place)
-    typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
+    typed = read_overrides(overrides, _COMMAND_LINE)
     data = refusing(lambda: _changed(data, typed), _COMMAND_LINE)
     data = refusing(lambda: _changed(data, list(values.items())))
     if typed:
@@ -56,8 +56,7 @@ def with_overrides(config: Config, **values: Any) -> Config:
 
 def changed_config(config: Config, overrides: Sequence[str]) -> Config:
     """A copy as changed by `key=value` overrides."""
-    typed = refusing(lambda: [read_override(item) for item in overrides], _COMMAND_LINE)
-    return with_overrides(config, **dict(typed))
+    return with_overrides(config, **dict(read_overrides(overrides, _COMMAND_LINE)))
 
 
 def make_settings(**values: Any) -> Settings:

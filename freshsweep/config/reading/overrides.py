@@ -1,11 +1,11 @@
 """The command line's key=value, and how a dotted key changes a config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from freshsweep.config import limits
 from freshsweep.config.algorithms import Algorithm
-from freshsweep.config.mistakes import Mistake, shown
+from freshsweep.config.mistakes import Mistake, refusing, shown
 from freshsweep.config.population_keys import Population
 from freshsweep.config.reading.yaml_reader import read_yaml
 from freshsweep.config.scalars import Bare, settle, under
@@ -28,7 +28,12 @@ _DEFAULT_NAMES = {"sampler": "tpe", "pruner": "median"}
 _BY_PARAMETER = ("search_space", "fixed_params", "x0", "when")
 
 
-def read_override(override: str) -> tuple[str, Any]:
+def read_overrides(overrides: Sequence[str], origin: str = "") -> list[tuple[str, Any]]:
+    """Their keys and values. `origin` says in an error where they were typed."""
+    return refusing(lambda: list(map(_read_override, overrides)), origin)
+
+
+def _read_override(override: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not all(key.split(".")):
         raise Mistake(f"{shown(override)} is not key=value; write it like trials=50")

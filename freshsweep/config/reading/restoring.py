@@ -7,8 +7,8 @@ from typing import Any
 
 from freshsweep.config.keys import Config
 from freshsweep.config.mistakes import refusing, shown
-from freshsweep.config.reading.files import read_file
-from freshsweep.config.reading.overrides import read_override
+from freshsweep.config.reading.formats import read_file
+from freshsweep.config.reading.overrides import read_overrides
 from freshsweep.config.variables import Variables, check_variables, read_variables
 from freshsweep.errors import Refused
 
@@ -42,8 +42,7 @@ def _typed(overrides: Sequence[str]) -> Variables:
     for key in (override.partition("=")[0] for override in overrides):
         if not key.startswith("env."):
             raise Refused(f"replay takes only env.NAME=value, and {shown(key)} is not that.")
-    pairs = refusing(lambda: [read_override(override) for override in overrides])
-    return {key.removeprefix("env."): value for key, value in pairs}
+    return {key.removeprefix("env."): value for key, value in read_overrides(overrides)}
 
 
 def _in_file(config: Config) -> Variables:

@@ -8,6 +8,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from freshsweep.model.standings import sign_of
 from freshsweep.model.sweep import Direction
 from freshsweep.orchestrator.confirmation.student import mean_interval
 from freshsweep.storage.notices.confirmations import Candidate, Confirmation, Lead, Verdict
@@ -75,7 +76,7 @@ def _sample(candidate: Candidate, shared: Sequence[int], objective: int) -> list
 def _ranked(
     compared: Sequence[Candidate], shared: Sequence[int], objective: int, direction: Direction
 ) -> list[Candidate]:
-    sign = 1 if direction == "minimize" else -1
+    sign = sign_of(direction)
     return sorted(compared, key=lambda one: sign * statistics.mean(_sample(one, shared, objective)))
 
 

@@ -17,7 +17,7 @@ from freshsweep.storage.notices.requests import SweepRequest, requests_in
 from freshsweep.wire.attempt_result import Failure, Result
 
 
-class Steerable(Protocol):
+class RunningDriver(Protocol):
     """A run that has begun."""
 
     def active(self) -> Collection[int]: ...
@@ -42,7 +42,7 @@ class Desk:
         self._changes.begin()
         self.recount()
 
-    def serve(self, driver: Steerable | None) -> None:
+    def serve(self, driver: RunningDriver | None) -> None:
         attrs = self._run.mirror.stored_study_attrs()
         for key, request in requests_in(attrs, self._answered).items():
             if request.answer is None:
@@ -50,7 +50,7 @@ class Desk:
             else:
                 self._answered.add(key)
 
-    def _attend(self, key: str, request: SweepRequest, driver: Steerable | None) -> None:
+    def _attend(self, key: str, request: SweepRequest, driver: RunningDriver | None) -> None:
         is_mine = request.driver_started == self._run.mirror.held.driver.started
         if request.action in ("stop", "drain") and not is_mine:
             self._answer(key, request, "That run has ended already.")
@@ -75,7 +75,9 @@ class Desk:
         mirror.set_study_system_attr(mirror.held.study_id, key, answered.model_dump_json())
         self._answered.add(key)
 
-    def _carry_out(self, key: str, request: SweepRequest, driver: Steerable | None) -> str | None:
+    def _carry_out(
+        self, key: str, request: SweepRequest, driver: RunningDriver | None
+    ) -> str | None:
         """None while it is under way. It is then called again."""
         mirror = self._run.mirror
         if any(number >= len(mirror.trials) for number in request.numbers):
@@ -101,7 +103,7 @@ class Desk:
             case "retry":
                 return self._retry(key, request.numbers, driver)
 
-    def _stop_trial(self, number: int, host: str, driver: Steerable | None) -> str | None:
+    def _stop_trial(self, number: int, host: str, driver: RunningDriver | None) -> str | None:
         mirror, trial = self._run.mirror, self._run.mirror.trials[number]
         stopped = Result("stopped", failure=Failure("Stopped", f"by freshsweep stop on {host}"))
         if driver and number in driver.active():
@@ -122,7 +124,7 @@ class Desk:
             return f"Trial {number} is stopped."
         return f"Trial {number} had already ended, as {outcome or 'failed'}."
 
-    def _set(self, request: SweepRequest, driver: Steerable | None) -> str:
+    def _set(self, request: SweepRequest, driver: RunningDriver | None) -> str:
         values = checked_changes(request.values, self._changes.settings.gpus)
         check_not_bred(values, self._changes.settings.population)
         self._changes.apply(values)
@@ -135,7 +137,7 @@ class Desk:
             answer += " No further trial starts; those that run will finish."
         return answer
 
-    def _retry(self, key: str, numbers: list[int], driver: Steerable | None) -> str:
+    def _retry(self, key: str, numbers: list[int], driver: RunningDriver | None) -> str:
         made = enqueuing.retry(self._run, key, numbers)
         self.recount(driver)
         answer = f"Trial {numbers[0]} runs again as trial {made[0]}."
@@ -148,7 +150,7 @@ class Desk:
             )
         return answer
 
-    def recount(self, driver: Steerable | None = None) -> None:
+    def recount(self, driver: RunningDriver | None = None) -> None:
         self._quota.recount(driver.active() if driver else (), self._changes.values.get("trials"))
         if driver:
             self._run.set_target(self._quota.target)

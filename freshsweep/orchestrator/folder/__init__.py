@@ -1,1 +1,1 @@
-"""The trials' working folder: what they rewrite there, and what they look for in vain."""
+"""The sweep's folder, and the files that trials write, keep or look for in vain."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 from freshsweep.model.record import TrialRecord
-from freshsweep.model.standings import best_trials, losses
+from freshsweep.model.standings import best_trials, ranked
 from freshsweep.model.sweep import TrialOutline
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.run import Run
@@ -35,7 +35,8 @@ class Cleanup:
         self._freed: dict[int, int] = {}
         self._spared = 0
 
-    def review(self, latest: TrialRecord | None = None) -> None:
+    def review(self, _latest: TrialRecord | None = None) -> None:
+        """As one of a goal's `followers`. It reads all that has finished from the study itself."""
         self._run.mirror.flush()  # What is decided here must rest on the database alone.
         self._take_finished()
         overtaken, needed = self._overtaken(), self._needed()
@@ -79,11 +80,11 @@ class Cleanup:
         """Even a failed trial keeps its files until enough better results are there."""
         directions, holders = self._directions, self._holders.values()
         if len(directions) > 1:
-            best, enough = [one.number for one in best_trials(holders, directions)], 1
+            best, enough = best_trials(holders, directions), 1
         else:
-            scored = [(loss, one.number) for one in holders if (loss := losses(one, directions))]
-            best, enough = [number for _, number in sorted(scored)[: self._keep]], self._keep
-        return sorted(self._holders.keys() - best) if len(best) >= enough else []
+            best, enough = ranked(holders, directions)[: self._keep], self._keep
+        kept = {one.number for one in best}
+        return sorted(self._holders.keys() - kept) if len(kept) >= enough else []
 
     def _remove(self, number: int) -> None:
         def remove() -> None:

@@ -1,12 +1,12 @@
 """A run's dealings with its population: what is refused, enrolled and proposed."""
 
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.config import Population
 from freshsweep.errors import ConfigError, Refused
 from freshsweep.model.paths import SweepPaths
 from freshsweep.orchestrator.control import enqueuing
-from freshsweep.orchestrator.population.pedigree import Pedigree
+from freshsweep.orchestrator.population.population_state import PopulationState
 from freshsweep.orchestrator.population.selection import Selection
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.study import segments
@@ -35,8 +35,8 @@ class Breeding:
 
     def __init__(self, run: Run, keys: Population) -> None:
         self._run, self._trials = run, run.mirror.trials
-        self._pedigree = Pedigree(self._trials, keys.size, lookup.directions_of(run.study)[0])
-        self._selection = Selection(keys, self._pedigree, run.seed, self._has_files)
+        self._state = PopulationState(self._trials, keys.size, lookup.directions_of(run.study)[0])
+        self._selection = Selection(keys, self._state, run.seed, self._has_files)
         self._next: Segment | None = None
         self._is_decided = False
 
@@ -69,7 +69,7 @@ class Breeding:
         for member, trial in zip(members, enqueued, strict=False):
             segments.place(self._run.mirror, trial.number, Segment(member, 0))
         if members and enqueued:
-            self._pedigree.read_anew()
+            self._state.read_anew()
             self._is_decided = False
         if others := enqueued[len(members) :]:
             self._run.note(
@@ -81,22 +81,22 @@ class Breeding:
         """As the sweep halts. The fault is hardly the members' own, and the best have met it
         first: once it is mended, they must not be replaced by those that had not run yet."""
         self._current()
-        latest = (self._pedigree.latest.get(member) for member in self._pedigree.idle_members())
-        failed = [n for n in latest if n is not None and self._trials[n].state.name == "FAIL"]
+        latest = (self._state.latest.get(member) for member in self._state.idle_members())
+        failed = [n for n in latest if n is not None and self._trials[n].state == TrialState.FAIL]
         if numbers := [n for n in failed if not enqueuing.lacks_its_parent(self._run, n)]:
             enqueuing.retry(self._run, f"halt {len(self._trials)}", numbers)
             self._run.note(f"The next run retries the failed segments of {len(numbers)} member(s).")
 
     def _current(self) -> Selection:
-        self._is_decided &= not self._pedigree.refresh()
+        self._is_decided &= not self._state.refresh()
         return self._selection
 
     def _has_files(self, number: int) -> bool:
         return TrialFiles(self._run.folder, number).has_files()
 
     def _check_checkpoints(self) -> None:
-        wanted = self.needed() & self._pedigree.saved
-        goes_on = len(self) or self._pedigree.unfinished
+        wanted = self.needed() & self._state.saved
+        goes_on = len(self) or self._state.unfinished
         if wanted and goes_on and not any(map(self._has_files, wanted)):
             raise Refused(
                 f"The population's checkpoints are not in {SweepPaths(self._run.folder).trials}."
@@ -104,7 +104,7 @@ class Breeding:
             )
 
     def _unfounded(self) -> list[int]:
-        return [m for m in self._current().in_line() if self._pedigree.reached[m] == 0]
+        return [m for m in self._current().in_line() if self._state.reached[m] == 0]
 
     def _enqueued(self) -> list[FrozenTrial]:
         waiting = (self._trials[number] for number in sorted(self._run.mirror.waiting))

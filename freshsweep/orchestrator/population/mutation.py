@@ -24,7 +24,7 @@ Range = FloatDistribution | IntDistribution
 
 
 @dataclass(frozen=True)
-class Heredity:
+class ChildParameters:
     parent: Mapping[str, Any]
     """Its parameters."""
     keys: Population | None
@@ -34,7 +34,7 @@ class Heredity:
 
     def __call__(self, known: Mapping[str, Any], name: str, span: BaseDistribution) -> Any:
         seed = derive_seed(self.seed, name, 0)
-        dice = random.Random(seed)
+        rng = random.Random(seed)
         if name in self.parent and holds(span, self.parent[name]):
             value = own_form(span, self.parent[name])
         elif isinstance(span, Range) and isinstance(self.parent.get(name), int | float):
@@ -43,11 +43,11 @@ class Heredity:
             return drawn(span, seed)
         if self.keys is None or not is_mutable(self.keys, name, span):
             return value
-        if dice.random() >= self.chance:
+        if rng.random() >= self.chance:
             return value
-        if dice.random() < self.keys.resample:
+        if rng.random() < self.keys.resample:
             return drawn(span, seed)
-        return dice.choice(_moves(span, value) or [value])
+        return rng.choice(_moves(span, value) or [value])
 
 
 def is_mutable(keys: Population, name: str, span: BaseDistribution) -> bool:

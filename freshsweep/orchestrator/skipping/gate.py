@@ -9,8 +9,8 @@ from freshsweep.config import Settings
 from freshsweep.model.record import MemoryKind, TrialRecord
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.skipping import forbidden
-from freshsweep.orchestrator.skipping.daring import HOPELESS, Daring
 from freshsweep.orchestrator.skipping.points import ClosedPoints, FirstRuns, point_of
+from freshsweep.orchestrator.skipping.risk_budget import HOPELESS, RiskBudget
 from freshsweep.orchestrator.state import Screening, Skip
 from freshsweep.prediction.outlook import Outlook
 from freshsweep.prediction.predictor import Predictor
@@ -29,7 +29,7 @@ class Gate:
     ) -> None:
         """`trials` is the study's own list, which grows."""
         self.closed = ClosedPoints()
-        self.daring = Daring()
+        self.budget = RiskBudget()
         self.in_a_row = 0
         """Trials skipped since one ran."""
         self.repeats = self.ran = 0
@@ -64,11 +64,11 @@ class Gate:
     def finished(self, trial: Screening, record: TrialRecord) -> None:
         if record.outcome != "skipped" or not trial.skip:
             self.in_a_row = 0
-            self.daring.has_run(trial.risk or 0.0, ran_out=record.outcome == "oom")
+            self.budget.has_run(trial.risk or 0.0, ran_out=record.outcome == "oom")
             self._note_point(record)
             return
         self.in_a_row, self._latest = self.in_a_row + 1, trial.skip
-        self.daring.skipped += trial.skip.by == "skip_oom"
+        self.budget.skipped += trial.skip.by == "skip_oom"
         is_for_good = self._settings.duplicates == "skip" and (trial.risk or 0) > HOPELESS
         if trial.skip.by != "skip_oom" or is_for_good:
             self.closed.close(self._trials[record.number])
@@ -88,7 +88,7 @@ class Gate:
             return "every parameter set is skipped"
         if self.in_a_row >= _MOST_IN_A_ROW and self._latest:
             return f"{self.in_a_row} trials in a row were skipped (the last: {self._latest.reason})"
-        ooms, is_on = self.daring.ooms, self._settings.skip_oom
+        ooms, is_on = self.budget.ooms, self._settings.skip_oom
         if is_on and ooms >= _MOST_OOMS_WITHOUT_A_FIT and not self._predictor.fitted:
             return f"{ooms} trials ran out of memory, and not even the smallest has fitted"
         return None
@@ -137,7 +137,7 @@ class Gate:
             return None
         trial.risk = risks[kind]
         at_stake = sum(one.risk or 0 for one in others if not one.skip)
-        if self.daring.lets_through(trial.risk, at_stake=at_stake, is_given=trial.is_given):
+        if self.budget.lets_through(trial.risk, at_stake=at_stake, is_given=trial.is_given):
             return None
         return Skip("skip_oom", _why_too_large(kind, trial.risk, outlooks[kind], params))
 

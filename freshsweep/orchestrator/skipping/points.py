@@ -49,19 +49,19 @@ class FirstRuns:
 
 
 @dataclass(slots=True)
-class _Fork:
+class _Node:
     """What follows some parameters' values: the next parameter, by the index of its value."""
 
     is_closed: bool = False
     asks: tuple[str, BaseDistribution] | None = None
-    ways: dict[int, "_Fork"] = field(default_factory=dict)
+    children: dict[int, "_Node"] = field(default_factory=dict)
 
 
 class ClosedPoints:
     """A tree in the order of suggestion, as far as the parameters have few enough values."""
 
     def __init__(self) -> None:
-        self._root = _Fork()
+        self._root = _Node()
 
     @property
     def are_all(self) -> bool:
@@ -69,28 +69,28 @@ class ClosedPoints:
 
     def close(self, trial: FrozenTrial) -> None:
         """Its point, with all the points that would continue it."""
-        path, fork, ranges = [], self._root, trial.distributions
+        path, node, ranges = [], self._root, trial.distributions
         for name, value in trial.params.items():
             if (index := _index(ranges[name], value)) is None:
                 return
-            if fork.asks != (name, ranges[name]):  # The space has changed.
-                fork.asks, fork.ways = (name, ranges[name]), {}
-            path.append((fork, _count(ranges[name])))
-            fork = fork.ways.setdefault(index, _Fork())
-        fork.is_closed = bool(path)
+            if node.asks != (name, ranges[name]):  # The space has changed.
+                node.asks, node.children = (name, ranges[name]), {}
+            path.append((node, _count(ranges[name])))
+            node = node.children.setdefault(index, _Node())
+        node.is_closed = bool(path)
         for above, count in reversed(path):
-            ways = above.ways.values()
-            above.is_closed |= len(ways) == count and all(way.is_closed for way in ways)
+            children = above.children.values()
+            above.is_closed |= len(children) == count and all(one.is_closed for one in children)
 
     def draw(
         self, params: Mapping[str, Any], name: str, distribution: BaseDistribution, seed: int
     ) -> Any:
         """A random value to follow `params`, which leads to an open point if any does."""
-        fork = self._root
-        while fork.asks and fork.asks[0] in params:
-            fork = fork.ways.get(_index(fork.asks[1], params[fork.asks[0]]), _Fork())  # type: ignore[arg-type]
-        if fork.asks == (name, distribution):
-            closed = {index for index, way in fork.ways.items() if way.is_closed}
+        node = self._root
+        while node.asks and node.asks[0] in params:
+            node = node.children.get(_index(node.asks[1], params[node.asks[0]]), _Node())  # type: ignore[arg-type]
+        if node.asks == (name, distribution):
+            closed = {index for index, child in node.children.items() if child.is_closed}
             if left := [index for index in range(_count(distribution)) if index not in closed]:
                 return _value(distribution, random.Random(seed).choice(left))
         return drawn(distribution, seed)

@@ -9,17 +9,17 @@ _MANY_OOMS, _LARGE_SHARE = 3, 0.1
 
 
 def closing_remarks(gate: Gate, settings: Settings) -> Iterator[str]:
-    daring = gate.daring
-    if settings.skip_oom and (daring.skipped or daring.ooms):
-        surprises = daring.ooms - daring.doubtful_ooms
+    budget = gate.budget
+    if settings.skip_oom and (budget.skipped or budget.ooms):
+        surprises = budget.ooms - budget.doubtful_ooms
         yield (
-            f"skip_oom skipped {daring.skipped:,} trial(s). Of {daring.doubtful:,} doubtful one(s)"
-            f" that it tried, {daring.doubtful_ooms:,} ran out of memory, and of the other"
-            f" {daring.ran - daring.doubtful:,}, {surprises:,} did."
+            f"skip_oom skipped {budget.skipped:,} trial(s). Of {budget.doubtful:,} doubtful one(s)"
+            f" that it tried, {budget.doubtful_ooms:,} ran out of memory, and of the other"
+            f" {budget.ran - budget.doubtful:,}, {surprises:,} did."
         )
-    elif daring.ran > daring.ooms >= max(_MANY_OOMS, _LARGE_SHARE * daring.ran):
+    elif budget.ran > budget.ooms >= max(_MANY_OOMS, _LARGE_SHARE * budget.ran):
         yield (
-            f"{daring.ooms:,} of {daring.ran:,} trials ran out of memory. With skip_oom=true,"
+            f"{budget.ooms:,} of {budget.ran:,} trials ran out of memory. With skip_oom=true,"
             " those that are predicted not to fit are skipped."
         )
     if gate.repeats and settings.duplicates == "run":

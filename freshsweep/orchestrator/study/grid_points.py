@@ -17,7 +17,7 @@ class Grid:
 
     def __init__(self, points: list[Point], trials: Iterable[FrozenTrial]) -> None:
         self._names = {name for point in points for name in point}
-        self._taken: set[frozenset[tuple[str, Any]]] = set()
+        self._taken: set[PointKey] = set()
         for trial in trials:
             self.take(trial.system_attrs.get("fixed_params", {}) | trial.params)
         self._left = deque(point for point in points if self._key(point) not in self._taken)

@@ -14,7 +14,7 @@ from freshsweep.errors import FreshsweepError, Halted
 from freshsweep.model.seeds import derive_seed
 from freshsweep.orchestrator.foresight import Foresight
 from freshsweep.orchestrator.population.breeding import Breeding
-from freshsweep.orchestrator.population.mutation import Heredity
+from freshsweep.orchestrator.population.mutation import ChildParameters
 from freshsweep.orchestrator.state import ActiveTrial, Screening
 from freshsweep.orchestrator.study import segments
 from freshsweep.orchestrator.study.grid_points import Grid
@@ -86,7 +86,7 @@ class Proposals:
             TrialFiles(self._plan.dir, number).set_aside()
         attrs = mirror.trials[number].system_attrs
         is_given = self._is_exhaustive or "fixed_params" in attrs
-        goes_on = isinstance(trial.draw, Heredity) and not trial.draw.chance
+        goes_on = isinstance(trial.draw, ChildParameters) and not trial.draw.chance
         screening = Screening(number, is_given, RETRY_OF in attrs or goes_on)
         descent = segments.descent_of(mirror.trials, number)
         return ActiveTrial(number, trial, entry, screening, descent=descent)
@@ -95,7 +95,7 @@ class Proposals:
         trials, plan = self._mirror.trials, self._plan
         if (segment := segment_of(trials[number])) and segment.parent is not None:
             params, seed = trials[segment.parent].params, derive_seed(plan.seed, "mutation", number)
-            return Heredity(params, plan.settings.population, seed, segment.mutation)
+            return ChildParameters(params, plan.settings.population, seed, segment.mutation)
         if self._is_exhaustive or not self._gate.overrules_sampler:
             return None
         closed, seed = self._gate.closed, derive_seed(self._plan.seed, "draw", number)

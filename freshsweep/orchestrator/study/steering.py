@@ -16,8 +16,8 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from freshsweep.model.seeds import derive_seed
-from freshsweep.orchestrator.skipping.daring import HOPELESS
 from freshsweep.orchestrator.skipping.points import drawn
+from freshsweep.orchestrator.skipping.risk_budget import HOPELESS
 from freshsweep.storage import optuna_compat
 from freshsweep.storage.format import AVOIDED, USER_PREFIX, WARM_START, TrialEntry, trial_entry
 from freshsweep.storage.mirror import Mirror
@@ -32,7 +32,7 @@ class Steering:
         self._study, self._mirror = study, mirror
         # These two kinds learn enough from what is stored, and remember trials by their numbers.
         is_own = optuna_compat.is_exhaustive(study) or isinstance(study.sampler, BaseGASampler)
-        self._lens = None if is_own else self._with_stand_ins
+        self._view = None if is_own else self._with_stand_ins
         self._signs = [1 if way == StudyDirection.MINIMIZE else -1 for way in study.directions]
         self._worst = [-math.inf for _ in self._signs]
         self._common: dict[str, BaseDistribution] = {}
@@ -65,7 +65,7 @@ class Steering:
     def sampling(self) -> Iterator[None]:
         optuna_compat.forget_trials(self._study)  # Other trials have moved on.
         try:
-            with self._mirror.seen_through(self._lens if self._stand_ins else None):
+            with self._mirror.seen_through(self._view if self._stand_ins else None):
                 yield
         finally:
             optuna_compat.forget_trials(self._study)

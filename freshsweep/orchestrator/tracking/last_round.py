@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from freshsweep.orchestrator.tracking.outbox import Outbox
 
-_GLANCE_S = 0.01
+_POLL_S = 0.01
 _WINDOW_S = 0.5
 _BUSY_SHARE = 0.05
 _UNSAID_S = 3.0
@@ -63,4 +63,4 @@ def wait_for(
             elif waited > _UNSAID_S and tracker in unsaid:
                 unsaid.remove(tracker)
                 say(tracker)
-        time.sleep(_GLANCE_S if clocks else 0)
+        time.sleep(_POLL_S if clocks else 0)

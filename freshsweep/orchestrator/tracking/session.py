@@ -113,8 +113,7 @@ class Trackers(Observer):
         finally:
             for tracker, outbox in self._outboxes.items():
                 if outbox.missing:
-                    self._run.log.write(text := _shortfall(tracker, len(outbox.missing)))
-                    self._next.remark(text)
+                    self._run.remark(_shortfall(tracker, len(outbox.missing)))
 
     def _add_all_finished(self) -> None:
         """Those of earlier runs, and those that another program or a callback has finished."""

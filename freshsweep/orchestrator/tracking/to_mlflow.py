@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -82,7 +83,7 @@ def _create_database(uri: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         mlflow.MlflowClient(f"sqlite:///{scratch}/mlflow.db").search_experiments(max_results=1)
         draft = file.with_name(f".{file.name}.{os.getpid()}.db")
-        draft.write_bytes(Path(scratch, "mlflow.db").read_bytes())
+        shutil.copyfile(Path(scratch, "mlflow.db"), draft)
     with suppress(OSError):  # Another has made it meanwhile, or else MLflow will.
         os.link(draft, file)
     draft.unlink()

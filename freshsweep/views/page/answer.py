@@ -17,8 +17,8 @@ from freshsweep.views.text import (
     counted,
     first_line,
     format_duration,
-    format_numbers,
     format_params,
+    format_trials,
     format_value,
     shorten,
 )
@@ -51,8 +51,7 @@ def tie_in_words(sweep: Sweep, best: TrialRecord) -> str:
     equal = (r.number for r in sweep.records if standings.losses(r, sweep.directions) == loss)
     if not (others := [number for number in equal if number != best.number]):
         return ""
-    who = "Trial" if len(others) == 1 else "Trials"
-    return f"{who} {format_numbers(others, 5)} reached the same value; the earliest counts."
+    return f"{format_trials(others, 5).capitalize()} reached the same value; the earliest counts."
 
 
 def front_table(sweep: Sweep, front: list[TrialRecord]) -> Table:

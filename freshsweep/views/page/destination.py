@@ -11,7 +11,6 @@ from pathlib import Path
 
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
-from freshsweep.system.trial_files import TrialFiles
 
 _PAGE_SUFFIXES = (".html", ".htm")
 _DATABASE_ENDINGS = ("-wal", "-shm", "-journal")
@@ -29,7 +28,7 @@ def check(output: Path, folder: Path | None, database: Path | None) -> None:
         raise refusal(output, "it belongs to a database")
     if _is_report(target):
         return
-    trials = folder and TrialFiles(folder, 0).folder.parent.resolve()
+    trials = folder and SweepPaths(folder).trials.resolve()
     in_trials = trials and any(way.is_relative_to(trials) for way in (target, output.absolute()))
     if in_trials and (target.exists() or not _is_page(target)):
         raise refusal(output, "it is among the trials' files")

@@ -69,7 +69,7 @@ def section(sweep: Sweep, tree: FamilyTree) -> Section:
         "A trial starts from the files of its parent, on its left. Compare values within a "
         "generation: later ones have trained for longer."
     )
-    complete = [record for record in tree.records if standings.losses(record, sweep.directions)]
+    complete = standings.eligible(tree.records, sweep.directions)
     if drawn := _drawable(tree, complete):
         charts.append(_value_chart(sweep, tree, drawn))
     footnote += f" {plots.LEFT_OUT}" * (len(drawn) < len(complete))

@@ -80,7 +80,7 @@ def _trial_chart(id: str, gauge: Gauge, sized: Sized) -> Chart:
 
 def memory_front(sized: Sized, objective: int, direction: Direction) -> Sized:
     """From small to large, each trial that is better than all those that need no more memory."""
-    sign = 1 if direction == "minimize" else -1
+    sign = standings.sign_of(direction)
     front: Sized = []
     best = math.inf
     for record, size in sorted(sized, key=lambda p: (p[1], sign * value(p[0], objective))):
@@ -92,7 +92,7 @@ def memory_front(sized: Sized, objective: int, direction: Direction) -> Sized:
 
 def against_value(sweep: Sweep) -> Section:
     title = "Value against peak memory"
-    eligible = [r for r in sweep.records if standings.losses(r, sweep.directions)]
+    eligible = standings.eligible(sweep.records, sweep.directions)
     gauge = gauges.needed(record.memory for record in eligible)
     sized = measured(eligible, gauge)
     if not sized:

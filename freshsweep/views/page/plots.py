@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freshsweep.model.record import TrialRecord
+from freshsweep.model.standings import sign_of
 from freshsweep.model.sweep import Direction
 from freshsweep.views import digest
 from freshsweep.views.text import shorten
@@ -123,7 +124,7 @@ def far_limit(losses: Iterable[float]) -> float:
 def drawable(
     records: Sequence[TrialRecord], objective: int, direction: Direction
 ) -> list[TrialRecord]:
-    sign = 1 if direction == "minimize" else -1
+    sign = sign_of(direction)
     finite = [record for record in records if math.isfinite(value(record, objective))]
     limit = far_limit(sign * value(record, objective) for record in finite)
     return [record for record in finite if sign * value(record, objective) <= limit]

@@ -18,7 +18,7 @@ FEWEST_FOR_A_TREND = 8
 
 def section(sweep: Sweep) -> Section:
     title = "Is the search still improving?"
-    eligible = [r for r in sweep.records if standings.losses(r, sweep.directions)]
+    eligible = standings.eligible(sweep.records, sweep.directions)
     if not eligible:
         why = digest.why_no_best(sweep.records)
         return Section("search", title, [f"No trial can be compared: {why}."])
@@ -46,7 +46,7 @@ def section(sweep: Sweep) -> Section:
 
 def _leaders(sweep: Sweep, eligible: Sequence[TrialRecord], objective: int) -> list[TrialRecord]:
     """Each trial that was better than all before it."""
-    sign = 1 if sweep.directions[objective] == "minimize" else -1
+    sign = standings.sign_of(sweep.directions[objective])
     leaders = [eligible[0]]
     for record in eligible:
         if sign * plots.value(record, objective) < sign * plots.value(leaders[-1], objective):

@@ -12,7 +12,7 @@ from freshsweep.prediction.observations import thinned
 from freshsweep.views import digest
 from freshsweep.views.page import plots
 from freshsweep.views.page.plots import ByteScale, Chart, Plotly, Section
-from freshsweep.views.text import counted, format_numbers
+from freshsweep.views.text import counted, format_trials
 
 MOST_TRIALS = 60
 MOST_OF_A_KIND = 10
@@ -99,9 +99,8 @@ def section(sweep: Sweep, winning_line: Sequence[TrialRecord] = ()) -> Section:
         words += f" Of {len(metrics):,} logged metrics, {MOST_METRICS} are drawn here."
     sentences = [f"{words} Open a trial for its own."]
     if growing:
-        numbers = format_numbers(record.number for record in growing)
-        noun = "trial" if len(growing) == 1 else "trials"
-        sentences.append(f"Memory rises from step to step in {noun} {numbers}; see the findings.")
+        trials = format_trials([record.number for record in growing])
+        sentences.append(f"Memory rises from step to step in {trials}; see the findings.")
     footnote = "Memory is read at each report. The peak within a step can be much higher."
     return Section("curves", title, sentences, charts, footnote * (names[-1].kind == "bytes"))
 
@@ -109,10 +108,8 @@ def section(sweep: Sweep, winning_line: Sequence[TrialRecord] = ()) -> Section:
 def _chosen(
     sweep: Sweep, having: Sequence[TrialRecord], notable: Sequence[TrialRecord]
 ) -> list[TrialRecord]:
-    ranked = sorted(
-        (loss, r.number) for r in having if (loss := standings.losses(r, sweep.directions))
-    )
-    numbers = {record.number for record in notable} | {n for _, n in ranked[:MOST_OF_A_KIND]}
+    leading = standings.ranked(having, sweep.directions)[:MOST_OF_A_KIND]
+    numbers = {record.number for record in (*notable, *leading)}
     others = [record for record in having if record.number not in numbers]
     numbers |= {record.number for record in thinned(others, MOST_TRIALS - len(numbers))}
     return [record for record in having if record.number in numbers]

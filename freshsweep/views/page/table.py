@@ -143,9 +143,8 @@ def _figure(value: float | None, format: Callable[[float | None], str]) -> Cell:
 
 
 def _remarks(record: TrialRecord) -> Cell:
-    is_ruled_out = not record.feasible and record.outcome not in ("oom", "skipped", "stopped")
     remarks = [
-        "violates a constraint" if is_ruled_out else "",
+        "violates a constraint" if digest.breaks_a_constraint(record) else "",
         f"retry of trial {record.retry_of}" if record.retry_of is not None else "",
         f"{record.attempts} attempts" if record.attempts > 1 else "",
         first_line(record.error),

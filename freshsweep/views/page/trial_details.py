@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from freshsweep.model import standings
+from freshsweep.model.paths import SweepPaths
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import Sweep
 from freshsweep.passwords import redact
@@ -17,7 +17,7 @@ from freshsweep.views.page.step_charts import CurveName, curves_of, sketch
 from freshsweep.views.text import (
     as_a_terminal_shows,
     format_duration,
-    format_size,
+    format_moment,
     one_line,
     shorten,
     spelled,
@@ -72,7 +72,7 @@ class DetailWriter:
     def write(self) -> Details:
         sweep = self._sweep
         trials = {record.number: self._of_trial(record) for record in sweep.records}
-        folder = sweep.dir and TrialFiles(sweep.dir.absolute(), 0).folder.parent
+        folder = sweep.dir and SweepPaths(sweep.dir.absolute()).trials
         return {
             "trials": trials,
             "texts": list(self._texts.indexes),
@@ -112,6 +112,7 @@ class DetailWriter:
             ],
             "error": record.error and [text(_both_ends(record.error, self._error_room))],
             "failed": digest.has_failed(record),
+            "infeasible": digest.breaks_a_constraint(record),
             "log": self._log(record, is_favoured),
             "curves": drawn,
             "thinned": bool(left_out) or sum(len(c[2]) for c in drawn) < _points_in(curves),
@@ -192,15 +193,14 @@ def _log_end(log: Path, room: int) -> str:
 
 def _memory_rows(record: TrialRecord) -> list[tuple[str, str]]:
     """What the table of trials lacks."""
-    figures = (("predicted peak", record.predicted_bytes), ("limit", record.limit_bytes))
-    rows = [(label, format_size(size)) for label, size in figures if size is not None]
+    rows = gauges.bound_rows(record)
     for rank, memory in enumerate(record.ranks):
         rows.append((f"rank {rank}", gauges.one_peak(memory)))
     return rows + [(label, size) for label, size in gauges.profile_rows([record.profile])]
 
 
 def _attempt_in_words(attempt: Attempt) -> str:
-    words = f"{datetime.fromtimestamp(attempt.started):%Y-%m-%d %H:%M:%S}"
+    words = format_moment(attempt.started)
     if worker := attempt.worker:
         words += f" on {worker.node}" + f", GPU {','.join(worker.gpus)}" * bool(worker.gpus)
     if attempt.end:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.views import digest, gauges
-from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.findings import print_finding
 from freshsweep.views.terminal.printer import GAP, Printer
 from freshsweep.views.text import (
     first_line,

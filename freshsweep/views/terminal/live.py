@@ -13,7 +13,7 @@ from freshsweep.model.sweep import Observer, Progress, Sweep
 from freshsweep.views import digest, gauges, schedules
 from freshsweep.views.notebook import NotebookBar, in_notebook
 from freshsweep.views.tally import Tally
-from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.findings import print_finding
 from freshsweep.views.terminal.printer import Printer, is_terminal
 from freshsweep.views.terminal.standard_streams import GUARD
 from freshsweep.views.terminal.stderr import ProgressStream

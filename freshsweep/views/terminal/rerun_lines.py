@@ -11,8 +11,8 @@ from freshsweep.views.text import (
     counted,
     first_line,
     format_names,
-    format_numbers,
     format_params,
+    format_trials,
     format_values,
     one_line,
     shorten,
@@ -36,7 +36,7 @@ class RerunLines(Observer):
         self._planned, self._folder = planned, folder
         self._label = format_names(metric_names)
         numbers = list(dict.fromkeys(candidate.number for _, candidate in planned.values()))
-        trials = f"trial{'s' * (len(numbers) > 1)} {format_numbers(numbers)}"
+        trials = format_trials(numbers)
         seeds = counted(len(planned) // len(numbers), "new seed")
         self.note(
             f"Confirming {trials} on {seeds}: {counted(len(planned), 'run')}, numbered from"

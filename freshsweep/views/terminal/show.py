@@ -1,14 +1,13 @@
 """One trial in full: `freshsweep show`."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
 
 from freshsweep.model.record import Attempt, TrialRecord
 from freshsweep.model.sweep import SweepFacts
 from freshsweep.passwords import redact
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.views import digest, gauges, schedules
-from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.findings import print_finding
 from freshsweep.views.terminal.printer import Printer
 from freshsweep.views.terminal.step_lines import print_metrics, print_reports
 from freshsweep.views.text import (
@@ -16,6 +15,7 @@ from freshsweep.views.text import (
     as_a_terminal_shows,
     counted,
     format_duration,
+    format_moment,
     format_size,
     one_line,
     shorten,
@@ -106,7 +106,7 @@ def _attempt_row(index: int, attempt: Attempt) -> list[str]:
             where += f", after {counted(worker.trials_before, 'trial')}"
     return [
         str(index),
-        f"{datetime.fromtimestamp(attempt.started):%Y-%m-%d %H:%M:%S}",
+        format_moment(attempt.started),
         format_duration(None if attempt.ended is None else attempt.ended - attempt.started),
         attempt.end or "none yet",
         one_line(where),
@@ -120,9 +120,7 @@ def _print_memory(out: Printer, record: TrialRecord) -> None:
     rows = [[gauge.label, *(format_size(gauge.read(m)) for m in memories)] for gauge in shown]
     if record.ranks:
         rows.insert(0, ["", "largest", *(f"rank {rank}" for rank in range(len(record.ranks)))])
-    for label, size in (("predicted peak", record.predicted_bytes), ("limit", record.limit_bytes)):
-        if size is not None:
-            rows.append([label, format_size(size), *[""] * len(record.ranks)])
+    rows += [[*row, *[""] * len(record.ranks)] for row in gauges.bound_rows(record)]
     out.table(rows, header_rows=1 if record.ranks else 0, figures=True)
     if record.profile:
         out.heading("Profile")

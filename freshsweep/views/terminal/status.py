@@ -8,15 +8,15 @@ from freshsweep.model import standings
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import AnySweep, Brief
 from freshsweep.views import digest, gauges
-from freshsweep.views.terminal.check import print_finding
+from freshsweep.views.terminal.findings import print_finding
 from freshsweep.views.terminal.printer import Printer
-from freshsweep.views.terminal.under_way import Latest, objective_names
+from freshsweep.views.terminal.under_way import StatusNotices
 from freshsweep.views.text import (
     counted,
     first_line,
-    format_numbers,
     format_params,
     format_size,
+    format_trials,
     format_value,
     format_values,
     one_line,
@@ -26,14 +26,14 @@ from freshsweep.views.text import (
 MOST_ROWS = 16
 
 
-def print_status(sweep: AnySweep, latest: Latest | None = None) -> None:
-    out, latest = Printer.stdout(), latest or Latest()
+def print_status(sweep: AnySweep, notices: StatusNotices | None = None) -> None:
+    out, notices = Printer.stdout(), notices or StatusNotices()
     _print_outcomes(out, sweep)
-    _print_driver(out, sweep, latest.time_left(sweep))
+    _print_driver(out, sweep, notices.time_left(sweep))
     _print_best(out, sweep)
-    if latest.verdict:
-        out.prose(latest.verdict, indent=2)
-    _print_running(out, sweep, latest)
+    if notices.verdict:
+        out.prose(notices.verdict, indent=2)
+    _print_running(out, sweep, notices)
     _print_failures(out, sweep)
     _print_memory(out, sweep)
     _print_findings(out, sweep)
@@ -49,13 +49,12 @@ def print_summary(sweep: AnySweep, remarks: Sequence[str] = ()) -> None:
     best = _print_best(out, sweep)
     _print_failures(out, sweep)
     _print_findings(out, sweep)
-    folder = shlex.quote(one_line(str(sweep.dir)))
     rows = _places(sweep)
     if sweep.storage is not None:  # No other process can read a study that is in memory.
         failed = [r for r in sweep.records if digest.has_failed(r)]
         if worth_a_look := best or failed:
-            rows.append(["Trial", f"freshsweep show {folder} {worth_a_look[0].number}"])
-        rows.append(["Report", f"freshsweep report {folder}"])
+            rows.append(["Trial", f"{_command('show', sweep)} {worth_a_look[0].number}"])
+        rows.append(["Report", _command("report", sweep)])
         rows += _retry(sweep)
         if sweep.resume_command and digest.trials_left(sweep):
             rows.append(["Resume", one_line(sweep.resume_command)])
@@ -68,8 +67,11 @@ def _retry(sweep: AnySweep) -> list[list[str]]:
     failed = digest.to_retry(sweep.records)
     if not any(record.generation is None for record in failed):
         return []
-    command = f"freshsweep retry {shlex.quote(one_line(str(sweep.dir)))}"
-    return [["Retry", f"{command}  # {counted(len(failed), 'failed trial')}"]]
+    return [["Retry", f"{_command('retry', sweep)}  # {counted(len(failed), 'failed trial')}"]]
+
+
+def _command(name: str, sweep: AnySweep) -> str:
+    return f"freshsweep {name} {shlex.quote(one_line(str(sweep.dir)))}"
 
 
 def _places(sweep: AnySweep) -> list[list[str]]:
@@ -109,7 +111,9 @@ def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
     elif len(sweep.directions) == 1:
         record = sweep.in_full(best[0])
         value = format_values(record.values)
-        out.heading(f"Best: trial {record.number}, {objective_names(sweep)} {value} ({directions})")
+        out.heading(
+            f"Best: trial {record.number}, {digest.objective_names(sweep)} {value} ({directions})"
+        )
         out.table([[one_line(name), format_value(value)] for name, value in record.params.items()])
         _print_descent(out, sweep, record)
     else:
@@ -118,7 +122,7 @@ def _print_best(out: Printer, sweep: AnySweep) -> list[Brief]:
             [str(record.number), format_values(record.values), format_params(record.params)]
             for record in map(sweep.in_full, best[:MOST_ROWS])
         ]
-        out.table([["trial", objective_names(sweep), "parameters"], *rows], header_rows=1)
+        out.table([["trial", digest.objective_names(sweep), "parameters"], *rows], header_rows=1)
         _print_rest(out, len(best))
     return best
 
@@ -132,17 +136,16 @@ def _print_descent(out: Printer, sweep: AnySweep, record: TrialRecord) -> None:
         return
     out.prose(f"{words}these parameters are only the end of its schedule.", indent=2)
     if sweep.storage is not None:
-        folder = shlex.quote(one_line(str(sweep.dir)))
-        out.line(f"Print it with: freshsweep best {folder}", indent=2)
+        out.line(f"Print it with: {_command('best', sweep)}", indent=2)
 
 
-def _print_running(out: Printer, sweep: AnySweep, latest: Latest) -> None:
+def _print_running(out: Printer, sweep: AnySweep, notices: StatusNotices) -> None:
     if running := [record for record in sweep.records if record.state == "RUNNING"]:
         out.heading("Running" if sweep.driver_alive else "Unfinished")
         shown = [sweep.in_full(one) for one in running[:MOST_ROWS]]
-        out.table(latest.running_table(sweep, shown), header_rows=1)
+        out.table(notices.running_table(sweep, shown), header_rows=1)
         _print_rest(out, len(running))
-    if requests := latest.waiting_requests():
+    if requests := notices.waiting_requests():
         out.heading("Requests that wait for a driver")
         out.line("\n".join(requests[:MOST_ROWS]), indent=2)
         _print_rest(out, len(requests))
@@ -151,14 +154,12 @@ def _print_running(out: Printer, sweep: AnySweep, latest: Latest) -> None:
 def _print_failures(out: Printer, sweep: AnySweep) -> None:
     """Each outcome's latest cause, in one line: the traceback belongs to `show`."""
     failed: dict[str, list[Brief]] = {}
-    for record in sweep.records:
-        if (label := digest.outcome_label(record)) in digest.FAILURES:
-            failed.setdefault(label, []).append(record)
+    for record in filter(digest.has_failed, sweep.records):
+        failed.setdefault(digest.outcome_label(record), []).append(record)
     if failed:
         out.heading("Failures")
     for label, records in failed.items():
-        numbers = format_numbers(record.number for record in records)
-        out.line(f"{label}: {'trial' if len(records) == 1 else 'trials'} {numbers}", "red", 2)
+        out.line(f"{label}: {format_trials([record.number for record in records])}", "red", 2)
         if cause := first_line(sweep.in_full(records[-1]).error):
             prefix = f"trial {records[-1].number}: " if len(records) > 1 else ""
             out.line(prefix + shorten(cause, 500), indent=4)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.sweep import AnySweep
+from freshsweep.views import digest
 from freshsweep.views.text import (
     format_duration,
-    format_names,
     format_numbers,
     format_params,
     format_size,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Latest:
+class StatusNotices:
     """What a study holds for `status` beside its trials."""
 
     glimpse: Glimpse | None = None
@@ -64,7 +64,7 @@ def _cells(
     cells = {"": f"trial {record.number}"}
     for name, count in (("generation", record.generation), ("step", step)):
         cells[name] = "" if count is None else f"{count:,}"
-    cells |= {f"latest {objective_names(sweep)}": value, "time": "", "GPU": "", "host": ""}
+    cells |= {f"latest {digest.objective_names(sweep)}": value, "time": "", "GPU": "", "host": ""}
     is_running = sweep.driver_alive and record.history and record.history[-1].end is None
     if is_running:
         cells["time"] = format_duration(round(max(time.time() - record.history[-1].started, 0)))
@@ -89,7 +89,3 @@ def _place(record: TrialRecord) -> str:
     if worker := record.worker:
         words = [worker.node, *[f"GPU {','.join(worker.gpus)}"] * bool(worker.gpus)]
     return one_line(", ".join(words + [f"attempt {record.attempts}"] * (record.attempts > 1)))
-
-
-def objective_names(sweep: AnySweep) -> str:
-    return format_names(sweep.metric_names, "values" if sweep.directions[1:] else "value")

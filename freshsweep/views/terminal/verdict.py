@@ -7,6 +7,7 @@ from pathlib import Path
 
 import optuna
 
+from freshsweep.model.standings import sign_of
 from freshsweep.model.sweep import Sweep, SweepFacts
 from freshsweep.storage.notices.confirmations import (
     Candidate,
@@ -93,7 +94,7 @@ def _clause(lead: Lead, measure: str, level: float) -> str:
 def _remarks(found: Confirmation, sweep: Sweep) -> list[str]:
     remarks = []
     if len(found.leads) == 1:
-        sign = 1 if sweep.directions[0] == "minimize" else -1
+        sign = sign_of(sweep.directions[0])
         best = min(found.candidates, key=lambda one: (sign * one.before[0], one.number)).number
         if best != found.leads[0].leader:
             remarks.append(f"The sweep's best, trial {best}, does not lead on these seeds.")

@@ -7,7 +7,7 @@ import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from freshsweep.config import Population
-from freshsweep.orchestrator.population.mutation import Heredity
+from freshsweep.orchestrator.population.mutation import ChildParameters
 from freshsweep.orchestrator.skipping.points import drawn
 from freshsweep.storage.optuna_compat import holds
 
@@ -17,7 +17,9 @@ CHOICES = CategoricalDistribution(["a", "b", "c", "d"])
 
 def children(value, span, count=40, **keys):
     population = Population(size=2, generations=2, **{"resample": 0} | keys)
-    return Counter(Heredity({"p": value}, population, seed)({}, "p", span) for seed in range(count))
+    return Counter(
+        ChildParameters({"p": value}, population, seed)({}, "p", span) for seed in range(count)
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_a_value_moves_by_a_factor_or_to_a_neighbour(value, span, moves):
 def test_only_numeric_ranges_move_unless_mutate_says_otherwise():
     assert set(children("b", CHOICES, resample=1)) == {"b"}
     assert set(children(0.5, UNIT, resample=1, mutate=["other"])) == {0.5}
-    assert Heredity({"p": 1 / 3}, None, 0)({}, "p", UNIT) == 1 / 3
+    assert ChildParameters({"p": 1 / 3}, None, 0)({}, "p", UNIT) == 1 / 3
 
 
 def test_resample_is_the_share_that_is_drawn_anew():
@@ -69,5 +71,5 @@ def test_no_line_of_mutations_leaves_its_range(seed):
         )
         value = dice.choice([drawn(span, seed), span.high + 1, span.low - 1, "text"])
         for _ in range(20):
-            value = Heredity({"p": value}, keys, dice.getrandbits(30))({}, "p", span)
+            value = ChildParameters({"p": value}, keys, dice.getrandbits(30))({}, "p", span)
             assert holds(span, value), (span, value)

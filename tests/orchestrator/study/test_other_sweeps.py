@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from freshsweep import ConfigError
-from freshsweep.config.reading.overrides import read_override
+from freshsweep.config.reading.overrides import read_overrides
 from tests.support.steered import Steered, leave
 
 
@@ -66,7 +66,7 @@ def test_the_refusal_of_a_new_choice_gives_the_command_for_the_new_points(tmp_pa
         Steered(length, old).sweep_with(**grid("ccc", "bb"), **more)
     words = shlex.split(str(refusal.value).splitlines()[-1])
     assert words[:3] == ["freshsweep", "run", "a.yaml"]
-    keys = grid("ccc", "bb") | more | dict(map(read_override, words[3:]))
+    keys = grid("ccc", "bb") | more | dict(read_overrides(words[3:]))
     folder = tmp_path / keys.pop("dir")
     for _ in range(2):
         records = Steered(length, folder).sweep_with(**keys)
@@ -87,7 +87,7 @@ def test_each_further_choice_extends_the_newest_sweep(tmp_path):
     def offered(*acts):
         with pytest.raises(ConfigError) as refusal:
             Steered(length, tmp_path / "b").sweep_with(**grid(*acts))
-        keys = dict(map(read_override, shlex.split(str(refusal.value).splitlines()[-1])[3:]))
+        keys = dict(read_overrides(shlex.split(str(refusal.value).splitlines()[-1])[3:]))
         records = Steered(length, tmp_path / keys.pop("dir")).sweep_with(**grid(*acts), **keys)
         return keys["name"], keys["extends"], len(records)
 

@@ -175,6 +175,18 @@ def test_several_objectives_odd_values_and_trials_of_plain_optuna(show):
     assert sort_by(page, "value 0") == ["inf", "3", "2", "1", "0.5", "nan", "", ""]
 
 
+def test_only_a_trial_that_breaks_a_constraint_is_said_to(show):
+    records = [
+        trial(0, 1.0, feasible=False),
+        trial(1, None, "oom", feasible=False),
+        trial(2, None, "error", error="violates a constraint, in its own words"),
+    ]
+    page = show(sweep(records))
+    for number, is_said in enumerate([True, False, False]):
+        open_trial(page, number)
+        assert ("It violates a constraint." in page.texts("#trial-body p")) == is_said
+
+
 def test_hostile_text_stays_text(show, tmp_path):
     hostile, name, choices = hostile_sweep(tmp_path), "<b>x</b>", ["<br>&amp;", "<i>a</i>"]
     hostile.records[:] = [

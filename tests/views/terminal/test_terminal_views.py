@@ -9,8 +9,8 @@ import pytest
 
 from freshsweep.model.record import Attempt, Memory, Profile, Worker
 from freshsweep.model.sweep import Holder
-from freshsweep.views.terminal.check import print_findings
 from freshsweep.views.terminal.compare import print_comparison
+from freshsweep.views.terminal.findings import print_findings
 from freshsweep.views.terminal.show import print_trial
 from freshsweep.views.terminal.status import print_status, print_summary
 from tests.support.sample_sweeps import (
@@ -234,7 +234,7 @@ def test_hostile_text_stays_text(tmp_path, monkeypatch, encoding):
 def test_the_terminal_views_import_nothing_heavy():
     script = (
         "import sys; from freshsweep.views import export;"
-        "from freshsweep.views.terminal import check, compare, live, show, status;"
+        "from freshsweep.views.terminal import compare, findings, live, show, status;"
         "print({'jinja2', 'numpy', 'optuna', 'plotly', 'ray', 'rich', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

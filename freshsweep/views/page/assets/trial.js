@@ -115,7 +115,6 @@ function trialParts(number) {
   const gauges = table.columns.flatMap(({ name, kind }, column) =>
     kind === "memory" && name !== "peak" && row[column][1] !== null ? [[name, row[column][0]]] : [],
   );
-  const ruledOut = row.at(-1)[0].startsWith("violates a constraint");
   const thinned = "Not every point is drawn; freshsweep export has all that is stored.";
   const curves = trial.curves && make("div", { className: "blocks" }, ...trial.curves.map(curveFigure));
   const log = part("End of the log", block("trial-log", trial.log));
@@ -123,7 +122,7 @@ function trialParts(number) {
     ...values.map((value, index) =>
       make("p", {}, `${details.objectives[index] ?? "value"} `, make("b", {}, value)),
     ),
-    ruledOut && make("p", {}, "It violates a constraint."),
+    trial.infeasible && make("p", {}, "It violates a constraint."),
     make("p", { className: "quiet" }, trial.facts),
     ...relatives(number, trial),
     descent(number, trial),

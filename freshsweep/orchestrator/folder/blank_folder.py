@@ -21,18 +21,18 @@ _OPTUNAS_NAME = re.compile(r"no-name-[0-9a-f-]{36}")
 @contextmanager
 def removed_if_blank(study: optuna.Study, folder: Path, settings: Settings) -> Iterator[None]:
     """Around all that may make the folder. Only what was made inside is removed."""
-    is_passing = settings.dir is None and _is_passing(study) and not folder.exists()
-    is_passing = is_passing and not any(record.log for record in records(study))
+    is_temporary = settings.dir is None and _is_temporary(study) and not folder.exists()
+    is_temporary = is_temporary and not any(record.log for record in records(study))
     made = [folder] if folder.parent.exists() else [folder, folder.parent]
     try:
         yield
     finally:
         with suppress(OSError):
-            if is_passing and _is_passing(study):
+            if is_temporary and _is_temporary(study):
                 _remove(study, folder, made)
 
 
-def _is_passing(study: optuna.Study) -> bool:
+def _is_temporary(study: optuna.Study) -> bool:
     """Not while another call runs the study, whose storage is then a mirror."""
     is_unnamed = _OPTUNAS_NAME.fullmatch(study.study_name) is not None
     return is_unnamed and isinstance(storage_of(study), InMemoryStorage)

@@ -13,7 +13,7 @@ _LONG_WAIT = 6
 
 
 @dataclass
-class Daring:
+class RiskBudget:
     """It tries doubtful trials while few have run out of memory, and only safe ones otherwise."""
 
     ran: int = 0

@@ -23,7 +23,7 @@ class Standing(NamedTuple):
     number: int
 
 
-class Pedigree:
+class PopulationState:
     """It holds nothing that cannot be read from the trials again."""
 
     def __init__(self, trials: Sequence[FrozenTrial], size: int, direction: Direction) -> None:

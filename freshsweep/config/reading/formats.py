@@ -27,10 +27,10 @@ _PASTED = {
 
 def read_file(path: Path) -> dict[str, Any]:
     """The file's keys, with unquoted words still Bare."""
-    return read_keys(text_of(path), path.suffix)
+    return parse_file(text_of(path), path.suffix)
 
 
-def read_keys(text: str, suffix: str) -> dict[str, Any]:
+def parse_file(text: str, suffix: str) -> dict[str, Any]:
     read = {".toml": _read_toml, ".json": _read_json}.get(suffix.lower(), read_yaml)
     try:
         tree = read(text) if text.strip() else {}

@@ -9,7 +9,7 @@ import freshsweep
 from freshsweep.config import Settings
 from freshsweep.model.record import Attempt
 from freshsweep.model.sweep import Observer
-from freshsweep.orchestrator.blank_folder import removed_if_blank
+from freshsweep.orchestrator.folder.blank_folder import removed_if_blank
 from freshsweep.orchestrator.opening import open_study
 from freshsweep.storage.format import KEY, TrialEntry
 from freshsweep.system.trial_files import TrialFiles
