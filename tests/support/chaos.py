@@ -37,27 +37,31 @@ _SHOWN = re.compile(r"trial (\d+) complete .*?\| value (\S+)")
 
 
 class Chaos:
+    _grace_s = 5
+    """For the processes of a driver that has gone."""
+
     def __init__(self, folder, database, seed):
         self.stalls = [(0.0, "nothing")]
         self.slowest_cleanup_s = 0.0
         self._folder, self._database = folder, database
+        self._sweep, self._prefix = folder / "sweeps" / "chaos", ()
         self._random = random.Random(seed)
         self._env = os.environ | {_MARK: uuid.uuid4().hex}
         self._driver = None
         self._left = 0
-        (folder / "train.py").write_text(OBJECTIVE)
-        config = {
+        config = self._write_project() | {"storage": database.url, "seed": seed, "retries": 1000}
+        (folder / "chaos.json").write_text(json.dumps(config))
+
+    def _write_project(self):
+        (self._folder / "train.py").write_text(OBJECTIVE)
+        return {
             "objective": "train.py:objective",
             "space": {"x": {"low": 0.0, "high": 1.0}},
             "sampler": "random",
             "pruner": "none",
-            "storage": database.url,
-            "seed": seed,
             "parallel": 3,
             "gpus": 0,
-            "retries": 1000,
         }
-        (folder / "chaos.json").write_text(json.dumps(config))
 
     def run(self, faults):
         """What went wrong; every figure should be 0."""
@@ -135,17 +139,26 @@ class Chaos:
         command = [sys.executable, "-m", "freshsweep", "run", "chaos.json", f"trials={trials}"]
         with open(self._folder / "stderr", "a") as stderr:
             self._driver = subprocess.Popen(
-                command, cwd=self._folder, env=self._env, stdout=stderr, stderr=stderr
+                [*self._prefix, *command],
+                cwd=self._folder,
+                env=self._env,
+                stdout=stderr,
+                stderr=stderr,
             )
 
     def _kill_driver(self):
         self._driver.kill()
         self._driver.wait()
         killed = time.monotonic()
-        while self._processes() and time.monotonic() < killed + 5:
-            time.sleep(0.05)
+        self._left += len(self._outlasting(self._processes))
         self.slowest_cleanup_s = max(self.slowest_cleanup_s, time.monotonic() - killed)
-        self._left += len(self._processes())
+
+    def _outlasting(self, look):
+        """What it still finds when the time of grace is over."""
+        deadline = time.monotonic() + self._grace_s
+        while (found := look()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return found
 
     def _processes(self):
         found = []
@@ -155,26 +168,28 @@ class Chaos:
         return found
 
     def _records(self):
-        return find_sweep(self._folder / "sweeps" / "chaos").read().records
+        return find_sweep(self._sweep).read().records
 
     def _damage(self):
         records = self._records()
         shown = _SHOWN.findall(self._said())
         values = {r.number: r.values[0] for r in records if r.outcome == "complete"}
         unstored = sum(abs(values.get(int(n), -1) - float(value)) > 1e-4 for n, value in shown)
-        changed = 0
-        for record in records:
-            seen = self._folder / "sweeps" / "chaos" / "trials" / str(record.number) / "seen"
-            draws = {*seen.read_text().splitlines()} if seen.exists() else set()
-            changed += [json.loads(draw)[:2] for draw in draws] != [[*record.params.values()]]
         return {
             "lost": self.trials - len(values) + unstored,
             "duplicated": len(shown)
             - len(dict(shown))
             + len(records)
             - len({record.params.get("x") for record in records}),
-            "changed between attempts": changed,
             "stuck": sum(record.outcome is None for record in records),
             "processes left": self._left + len(self._processes()),
             "stalls over a minute": sum(seconds > 60 for seconds, _ in self.stalls),
-        }
+        } | self._damage_to_files(records)
+
+    def _damage_to_files(self, records):
+        changed = 0
+        for record in records:
+            seen = self._sweep / "trials" / str(record.number) / "seen"
+            draws = {*seen.read_text().splitlines()} if seen.exists() else set()
+            changed += [json.loads(draw)[:2] for draw in draws] != [[*record.params.values()]]
+        return {"changed between attempts": changed}

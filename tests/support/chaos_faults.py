@@ -16,13 +16,31 @@ _SHARES = {
     "stall": {"database": 17},
     "silence": {"database": 2},
 }
-MIX = sorted(
-    (what, whom)
-    for what, shares in _SHARES.items()
-    for whom, share in shares.items()
-    for _ in range(share)
-)
+_NETWORK_SHARES = {
+    # A link comes back: from a blink before anyone gives up, from a cut after the driver has, and
+    # from an exile after Ray has. A node that is unplugged is killed while it is cut off.
+    "blink": {"node": 4},
+    "cut": {"node": 2},
+    "exile": {"node": 1},
+    "unplug": {"node": 2},
+    "delay": {"node": 3},
+    "kill": {"node": 3, "worker": 3, "supervisor": 1, "driver": 1},
+}
+
+
+def _mix(all_shares):
+    return sorted(
+        (what, whom)
+        for what, shares in all_shares.items()
+        for whom, share in shares.items()
+        for _ in range(share)
+    )
+
+
+MIX = _mix(_SHARES)
 """A hundred faults."""
+NETWORK_MIX = _mix(_NETWORK_SHARES)
+"""Twenty."""
 
 
 class StallingSqlite:

@@ -10,6 +10,7 @@ bridge has a namespace of its own, so nothing is added to the network of the pro
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.cluster import Cluster
+from tests.support.family import find
 from tests.support.waiting import until
 
 _KINDS = ("--net", "--mount", "--uts", "--ipc")
@@ -35,6 +37,13 @@ _ENTER = """exec nsenter {} sh -c 'cd "$0" 2>/dev/null; exec "$@"' "$(pwd -P)" "
 _PROGRAMS = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
 _SOFTWARE = (Path(__file__).parents[2], sys.prefix, sys.base_prefix)
 _BRIDGE = "bridge0"
+_OF_A_SWEEP = re.compile(r"FreshsweepSupervisor|freshsweep\.(workers|trials)")
+_UNTIL_LOST = """
+import ray, sys, time
+ray.init()
+while any(node["Alive"] and node["NodeManagerAddress"] == sys.argv[1] for node in ray.nodes()):
+    time.sleep(0.2)
+"""
 
 
 def is_allowed():
@@ -54,10 +63,10 @@ class _Namespaces:
         self.prefix = ("sh", "-c", _ENTER.format(f"--target {self.pid} {' '.join(_KINDS)}"), "sh")
         """Put before a command, it runs that there, with the same process id and working folder."""
 
-    def run(self, *command):
+    def run(self, *command, env=None):
         """What it printed."""
         command = [*self.prefix, *map(str, command)]
-        env = os.environ | {"PATH": _PROGRAMS}
+        env = os.environ | {"PATH": _PROGRAMS} | (env or {})
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
         if done.returncode:
             raise RuntimeError(f"{command[len(self.prefix) :]}: {done.stderr}")
@@ -96,6 +105,7 @@ class Host(_Namespaces):
         self.name, self.address = name, f"10.77.0.{number}"
         self._network, self._switch = network, network.switch
         self._number, self._port, self._bridge = number, f"port{number}", _BRIDGE
+        self.ray = None
         self._is_cut = False
         self._delayer = ExitStack()
 
@@ -127,8 +137,20 @@ class Host(_Namespaces):
     def start_ray(self, cpus, gpus=0, env=None):
         """The first host to do so is the head. Its trials find the host's name in $NODE."""
         env = {"NODE": self.name, "TMPDIR": "/tmp"} | (env or {})
-        self._network.ray.add(cpus, gpus, env, host=self)
+        self.ray = self._network.ray.add(cpus, gpus, env, host=self)
         return self
+
+    def has_ray(self):
+        """A raylet ends by itself on learning that the head has given it up."""
+        return self.ray.poll() is None and bool(find(self.ray.pid, "raylet"))
+
+    def sweep_processes(self):
+        """Supervisors, templates, workers and their keepers."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process] * bool(_OF_A_SWEEP.search(" ".join(process.cmdline())))
+        return found
 
     def path(self, path):
         """Where this program finds what the host has at that path. Do not resolve it."""
@@ -238,6 +260,9 @@ class Network:
             host._hide(folder, but=kept)
         host.run("mount", "-t", "tmpfs", "tmpfs", "/dev/shm")
         return host
+
+    def until_ray_loses(self, host):
+        self.home.run(sys.executable, "-c", _UNTIL_LOST, host.address, env=self.ray.client_env)
 
     def attach(self, cli):
         """From now on its commands run at home, and its sweeps on this network's Ray."""
