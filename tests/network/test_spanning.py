@@ -59,7 +59,8 @@ from pathlib import Path
 
 def objective(trial):
     gates = Path(os.environ["GATES"])
-    (gates / f"{os.environ['TORCHELASTIC_RUN_ID']}-{os.environ['RANK']}").write_text(str(os.getpid()))
+    name = "{TORCHELASTIC_RUN_ID}-{RANK}".format_map(os.environ)
+    (gates / name).write_text(str(os.getpid()))
     while not (gates / f"open-{trial.number}").exists():
         time.sleep(0.05)
     return 0.0

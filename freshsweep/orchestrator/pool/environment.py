@@ -73,9 +73,8 @@ def cluster_of(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
     if address and address != "local":
         return address, None
     if settings.nodes > 1:
-        ranks = settings.nodes * (settings.rank_count or 1)
         raise Refused(
             f"nodes is {settings.nodes}, which needs a cluster: set ray_address or RAY_ADDRESS. To"
-            f" run all ranks on this machine instead, use nodes=1 ranks={ranks}."
+            " run on this machine instead, set nodes=1."
         )
     return None, None

@@ -4,7 +4,8 @@ import socket
 import threading
 import time
 
-_TIMEOUT_S = 5.0
+_TIMEOUT_S = 8.0
+"""Time for four tries of the kernel's, so that a lossy link is not taken for a cut one."""
 _PAUSE_S = 2.0
 
 
