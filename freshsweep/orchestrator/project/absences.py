@@ -1,8 +1,10 @@
 """Telling a trial that has failed on a file that its node was not sent."""
 
 import errno
+import itertools
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +13,6 @@ from pathlib import Path
 from freshsweep.orchestrator.folder import misplaced
 from freshsweep.orchestrator.project.extent import (
     Extent,
-    is_broad,
     is_of_the_machine,
     is_within,
     upward,
@@ -20,6 +21,7 @@ from freshsweep.orchestrator.project.omissions import Omission
 from freshsweep.orchestrator.project.ship_rules import pattern_for
 from freshsweep.wire.plan import Command, Plan
 
+_MOST_NEIGHBOURS = 200
 _WORD = re.compile(r"(?<![\w./-])[\w.-]+(?![\w/-])")
 _ASSERTED = re.compile(r"^\s+assert\b.*", re.MULTILINE)
 _DEFINED = re.compile(r"^\s*(?:export\s+)?([A-Za-z_]\w{2,})\s*=", re.MULTILINE)
@@ -35,7 +37,6 @@ class ProjectPacked:
     """What the nodes that get it have themselves."""
     sent: frozenset[str] = field(repr=False)
     left_out: Mapping[str, Omission] = field(repr=False)
-    made: float
 
 
 class Absences:
@@ -63,10 +64,17 @@ class Absences:
         for name in misplaced.missing_modules(lines, argv):
             beside = (path for path in news.left_out if _stem(path) == name.partition(".")[0])
             others = (*self._extent.anchors, *self._extent.searched, *map(os.path.dirname, beside))
-            for folder in (*self._plan.code_folders, *map(Path, others)):
+            for folder in (*self._plan.code_folders, *map(Path, others), *self._neighbours()):
                 if misplaced.has_module(folder, name):
                     place = str(folder.joinpath(*name.split(".")))
                     yield self._why_absent(place if os.path.isdir(place) else f"{place}.py", news)
+                    break
+
+    def _neighbours(self) -> Iterator[Path]:
+        """Of the project, which its code may put on `sys.path` itself."""
+        for parent in (Path(top).parent for top in self._extent.main):
+            for folder in (parent, *itertools.islice(parent.glob("*/"), _MOST_NEIGHBOURS)):
+                yield from (folder, folder / "src")
 
     def _files(self, lines: list[str], news: ProjectPacked) -> Iterator[str | None]:
         texts = [text for line in lines for text in misplaced.possible_paths(line)]
@@ -88,8 +96,9 @@ class Absences:
     def _misnamed(self, lines: list[str], news: ProjectPacked) -> Iterator[str]:
         for line in (line for line in lines if any(words in line for words in _NOT_FOUND)):
             for path in filter(os.path.isabs, misplaced.possible_paths(line)):
-                is_code = path.endswith((".py", ".sh"))  # A program names itself in its errors.
-                if not is_code and os.path.exists(path) and os.path.realpath(path) in news.sent:
+                if path.endswith((".py", ".sh")) or not os.path.exists(path) or shutil.which(path):
+                    continue  # A program names itself in its errors.
+                if os.path.realpath(path) in news.sent:
                     yield (
                         f"{path} was sent to the node, but its copy of the project lies in another"
                         " folder. Name the file from the working folder or from `__file__`, not"
@@ -97,19 +106,20 @@ class Absences:
                     )
 
     def _why_absent(self, written: str, news: ProjectPacked) -> str | None:
+        above, scripts = os.path.split(os.path.dirname(os.path.abspath(written)))
+        if scripts == "bin" and news.left_out.get(above) is Omission.ENVIRONMENT:
+            return self._left_out(written, above, Omission.ENVIRONMENT)
         path, sweep = os.path.realpath(written), os.path.realpath(self._plan.dir)
         is_the_sweeps = is_within(path, sweep) and not is_within(self._extent.working[0], sweep)
-        if is_the_sweeps or is_within(path, *news.seen) or is_broad(path):
+        if is_the_sweeps or is_within(path, *news.seen) or is_of_the_machine(path):
             return None
-        if is_of_the_machine(path):
+        if path in news.sent or self._extent.is_around(path):
             return None
-        for one in (*upward(os.path.abspath(written)), *upward(path)):
-            if why := news.left_out.get(one) if path not in news.sent else None:
-                return self._left_out(path if one != written else one, one, why)
-        if path in news.sent or any(is_within(top, path) for top in news.tops):
-            return None
+        for named in (os.path.abspath(written), path):  # A link may be what was left out.
+            if omitted := next(filter(news.left_out.get, upward(named)), None):
+                return self._left_out(named, omitted, news.left_out[omitted])
         fact = f"{self._name(path)} was not sent to the node, because"
-        if is_within(path, *news.tops) and os.stat(path).st_ctime > news.made - 1:
+        if not news.sent.isdisjoint(upward(path)):
             return f"{fact} it is newer than the project's snapshot. The next run sends it."
         return f"{fact} it lies outside the project. {self._sending(written)}"
 
@@ -119,7 +129,7 @@ class Absences:
         if why is Omission.UNREADABLE:
             return f"{fact} Make it a file that you can read, and run again."
         if why is Omission.ENVIRONMENT:
-            return f"{fact} Use the node's own: `python` in a command is that of the node."
+            return f"{fact} Name its program without a folder, as in `python`, to run the node's."
         return f"{fact} {self._sending(omitted if why is Omission.HISTORY else path)}"
 
     def _sending(self, path: str) -> str:

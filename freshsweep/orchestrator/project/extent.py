@@ -13,6 +13,8 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
+import psutil
+
 from freshsweep.orchestrator.run_code import first_files
 from freshsweep.system import user_code
 from freshsweep.system.kept_code import KeptCode
@@ -45,8 +47,10 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 def is_broad(folder: str) -> bool:
     """Whether it holds much that belongs to no one project, as a home folder does."""
-    general = (os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", "/mnt", "/opt", "/usr")
-    return any(is_within(os.path.realpath(one), folder) for one in general)
+    home = os.path.realpath(os.path.expanduser("~"))
+    general = (home, tempfile.gettempdir(), "/", "/tmp", "/home", "/mnt", "/opt", "/usr")
+    is_above_home = is_within(home, folder) and not _is_marked(folder)
+    return is_above_home or folder in map(os.path.realpath, general)
 
 
 def is_of_the_machine(path: str) -> bool:
@@ -107,11 +111,18 @@ class Extent:
     @cached_property
     def searched(self) -> list[str]:
         """Where Python finds the user's modules here, and may not on a node."""
-        objective = self.plan.objective
-        entries = objective.sys_path if isinstance(objective, Shipped) else sys.path
-        folders = [*map(os.path.realpath, entries), *map(os.path.dirname, self._editable)]
+        folders = [*map(os.path.realpath, sys.path), *map(os.path.dirname, self._editable)]
         own = (one for one in folders if user_code.is_user_path(f"{one}/__init__.py"))
         return [one for one in dict.fromkeys(own) if one != PACKAGE_PARENT and os.path.isdir(one)]
+
+    @cached_property
+    def mounts(self) -> set[str]:
+        """A node may well share one of these, and not the folder that it is in."""
+        return {one.mountpoint for one in psutil.disk_partitions(all=True)}
+
+    def is_around(self, folder: str) -> bool:
+        """Whether it holds the project, or much else. It is then not sent whole."""
+        return is_broad(folder) or any(is_within(top, folder) for top in self.main)
 
     @cached_property
     def _programs(self) -> list[str]:
@@ -127,8 +138,7 @@ class Extent:
         objective = self.plan.objective
         words = objective.argv if isinstance(objective, Command | Shipped) else ()
         named = (self.plan.root / path for word in words for path in _UPWARD.findall(word))
-        paths = (os.path.normpath(path) for path in named if os.path.exists(path))
-        return [path for path in paths if not is_within(str(self.plan.root), path)]
+        return [os.path.normpath(path) for path in named if os.path.exists(path)]
 
     @cached_property
     def _editable(self) -> list[str]:
@@ -152,14 +162,18 @@ class Extent:
 
     def _others(self, paths: Iterable[str]) -> list[str]:
         own = (path for path in paths if os.path.exists(path) and not is_of_the_machine(path))
-        return outermost(path for path in own if not is_within(path, *self.main))
+        return outermost(p for p in own if not (is_within(p, *self.main) or self.is_around(p)))
+
+
+def _is_marked(folder: str) -> bool:
+    return any(os.path.lexists(os.path.join(folder, mark)) for mark in _TOP_MARKS)
 
 
 def _marked_top(path: str) -> str | None:
     for folder in upward(path):
         if is_broad(folder):
             break
-        if any(os.path.lexists(os.path.join(folder, mark)) for mark in _TOP_MARKS):
+        if _is_marked(folder):
             return folder
     return None
 

@@ -10,9 +10,9 @@ from freshsweep.errors import Refused
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.folder.misplaced import how_to_set
 from freshsweep.orchestrator.project import selection
-from freshsweep.orchestrator.project.extent import Extent, is_within, outermost, upward
+from freshsweep.orchestrator.project.extent import Extent, outermost, upward
 from freshsweep.orchestrator.project.selection import Selection
-from freshsweep.orchestrator.project.ship_rules import pattern_for
+from freshsweep.orchestrator.project.ship_rules import escaped, pattern_for
 
 _MOST_NAMED = 5
 _MOST_PATTERNS = 8
@@ -34,7 +34,7 @@ def check_size(found: Selection, tops: list[str], extent: Extent) -> None:
         f"{os.path.relpath(path, extent.working[0])} ({format_bytes(found.files[path])})"
         for path in heapq.nlargest(_MOST_NAMED, found.files, key=found.files.__getitem__)
     )
-    patterns = [*extent.plan.settings.ship, *(f"!{pattern_for(path, extent)}" for path in heavy)]
+    patterns = [*extent.plan.settings.ship, *(f"!{pattern}" for pattern in heavy)]
     raise Refused(
         f"it cannot see {tops[0]}, which is too large to send: it {problem}. The largest are"
         f" {largest}. {how_to_set('ship', patterns, extent.plan, Path('the config'))}; what trials"
@@ -45,7 +45,7 @@ def check_size(found: Selection, tops: list[str], extent: Extent) -> None:
 def _heaviest(
     weights: Mapping[str, int], excess: int, tops: list[str], extent: Extent
 ) -> list[str]:
-    """Few files and folders that weigh `excess` together, and hold none of the run's code."""
+    """A few patterns for what weighs `excess` together, and holds none of the run's code."""
     totals: Counter[str] = Counter()
     inside = defaultdict(set)
     for path, weight in weights.items():
@@ -63,12 +63,14 @@ def _heaviest(
     for path in heapq.nlargest(_MOST_PATTERNS, free, key=totals.__getitem__):
         while inside[path]:
             inner = max(inside[path], key=totals.__getitem__)
-            if totals[inner] < _NEARLY_ALL * totals[path] or totals[inner] < excess:
+            if totals[inner] < max(_NEARLY_ALL * totals[path], excess):
                 break
             path = inner
-        chosen.append(path)
+        chosen.append(pattern_for(path, extent))
         if (excess := excess - totals[path]) <= 0:
             return chosen
-    # Very many files lie beside the code.
-    crowded = (path for path in extent.anchors if is_within(path, *tops))
-    return chosen or list(crowded)[:1]
+    kinds: Counter[str] = Counter()  # Very many lie beside the code.
+    for path in free:
+        kinds[os.path.splitext(path)[1]] += totals[path]
+    kind = max(kinds, key=kinds.__getitem__, default="")
+    return [f"*{escaped(kind)}"] if kind else chosen

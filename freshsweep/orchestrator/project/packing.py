@@ -5,7 +5,6 @@ import json
 import os
 import tarfile
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -25,7 +24,6 @@ class ProjectArchive:
 
     def __init__(self, found: Selection, tops: list[str], seen: list[str], extent: Extent) -> None:
         """`tops` are what is sent, and `seen` what the node has itself. `found` is kept true."""
-        self.made = time.time()
         self._found, self._tops, self._extent = found, tops, extent
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -57,7 +55,7 @@ class ProjectArchive:
                 found.files[path] = 0
         for path in sorted(found.files):
             # The driver hashes a trial's code from the run's copy, so what is sent goes in there.
-            if not self._add_file(FILES + path, kept.adopt(path) or path):
+            if not self._add_file(FILES + path, kept.adopt(path) or path, _modified(path)):
                 del found.files[path]
                 found.left_out[path] = Omission.UNREADABLE
 
@@ -74,7 +72,7 @@ class ProjectArchive:
                     if path not in self._found:
                         self._add_file(f"{CODE}/{kind}{path}", top + path)
 
-    def _add_file(self, name: str, source: str) -> bool:
+    def _add_file(self, name: str, source: str, modified: int = 0) -> bool:
         """False if it cannot be read to its end."""
         try:
             file = open(source, "rb")  # noqa: SIM115
@@ -83,7 +81,7 @@ class ProjectArchive:
         with file:
             status, member, start = os.fstat(file.fileno()), tarfile.TarInfo(name), self._tar.offset
             member.size, member.mode = status.st_size, status.st_mode & 0o777 | 0o400
-            member.mtime = _modified(name.removeprefix(FILES))
+            member.mtime = modified
             try:
                 self._tar.addfile(member, file)
             except OSError as error:
@@ -115,8 +113,7 @@ class ProjectArchive:
             searched=[
                 folder
                 for folder in self._extent.searched
-                if folder in found.folders
-                or any(is_within(top, folder) for top in tops if top not in self._extent.main)
+                if folder in found.folders or any(is_within(top, folder) for top in tops)
             ],
             links=dict(sorted((links | found.links).items())),
             stand_ins={

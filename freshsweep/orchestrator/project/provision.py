@@ -11,7 +11,6 @@ from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.project.absences import ProjectPacked
 from freshsweep.orchestrator.project.extent import (
     Extent,
-    is_broad,
     is_of_the_machine,
     is_within,
     outermost,
@@ -47,12 +46,10 @@ class Provision:
         shared = _shared([sweep, *extent.anchors], copy, unique=[sweep, *extent.working])
         unseen = [path for path in extent.anchors if path not in shared]
         if tops := [top for top in extent.main if any(is_within(one, top) for one in unseen)]:
-            others = [*extent.imported, *extent.nearby, *self._rules.starts()]
+            others = [*extent.imported, *extent.nearby, *self._rules.starts]
         else:
-            has = copy.sees(extent.imported)
-            others = [
-                path for path, is_there in zip(extent.imported, has, strict=True) if not is_there
-            ]
+            answers = zip(extent.imported, copy.sees(extent.imported), strict=True)
+            others = [path for path, is_there in answers if not is_there]
         found, tops, seen = self._gather(tops, others, copy)
         sight = Sight(project=not tops, sweep=sweep in shared)
         if not all(sight):
@@ -79,6 +76,7 @@ class Provision:
             check_size(found, sent, self._extent)
             known = {*sent, *seen}
             others = outermost(path for path in others if self._is_another_top(path, known))
+            others += sorted(found.mounts - known)
             shared = _shared(others, copy)
             seen += sorted(shared)
             tops, others = [path for path in others if path not in shared], []
@@ -87,17 +85,15 @@ class Provision:
     def _is_another_top(self, path: str, known: set[str]) -> bool:
         if not known.isdisjoint(upward(path)) or os.path.islink(path) or not os.path.exists(path):
             return False
-        if path in self._extent.imported or path in self._rules.starts():
-            return True
-        holds_the_project = any(is_within(top, path) for top in self._extent.main)
-        return not (holds_the_project or is_broad(path) or is_of_the_machine(path))
+        is_general = self._extent.is_around(path) or is_of_the_machine(path)
+        return path in self._rules.starts or not is_general
 
     def _walk(self, top: str) -> Selection:
         with self._lock:
             if top not in self._walked:
-                is_own = top in self._extent.main or top in self._extent.imported
+                is_own = top in (*self._extent.main, *self._extent.imported, *self._extent.mounts)
                 walk = TreeWalk(top, self._extent, self._rules)
-                is_whole = is_own or self._rules.starts().get(top, True)
+                is_whole = is_own or self._rules.starts.get(top, True)
                 self._walked[top] = walk.select(is_whole=is_whole)
             return self._walked[top]
 
@@ -109,7 +105,7 @@ class Provision:
                 archive = self._archives[key] = ProjectArchive(found, tops, seen, self._extent)
                 if tops:
                     sent = frozenset([*found.files, *found.folders, *found.links])
-                    self._tell(ProjectPacked(key, tuple(seen), sent, found.left_out, archive.made))
+                    self._tell(ProjectPacked(key, tuple(seen), sent, found.left_out))
                     self._tell(Note(self._account(node, found, tops, archive.name)))
             return self._archives[key]
 

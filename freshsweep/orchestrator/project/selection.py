@@ -27,6 +27,8 @@ class Selection:
     folders: set[str] = field(default_factory=set)
     links: dict[str, str] = field(default_factory=dict)
     """With the real paths that they lead to."""
+    mounts: set[str] = field(default_factory=set)
+    """Other file systems, which the walk has not entered."""
     left_out: dict[str, Omission] = field(default_factory=dict)
     passed_over: set[str] = field(default_factory=set)
     """Looked at and not sent."""
@@ -62,9 +64,10 @@ class TreeWalk:
 
     def select(self, *, is_whole: bool) -> Selection:
         """Unless it `is_whole`, only what a pattern matches. Folders that are named come last."""
-        named = dict.fromkeys(self._extent.anchors, True) | self._rules.starts()
+        named = dict.fromkeys(self._extent.anchors, True) | self._rules.starts
         for start, is_all in [(self._top, is_whole), *sorted(named.items())]:
-            if is_within(start, self._top) and start not in self._found:
+            is_ours = is_within(start, self._top) and not is_within(start, *self._found.mounts)
+            if is_ours and start not in self._found:
                 self._visit(start, is_all, is_named=True)
                 self._descend()
         for path in [path for path in self._found.left_out if path in self._found]:
@@ -120,6 +123,8 @@ class TreeWalk:
     def _take(self, path: str, status: os.stat_result) -> None:
         if stat.S_ISLNK(status.st_mode):
             self._found.links[path] = os.path.realpath(path)
+        elif stat.S_ISDIR(status.st_mode) and path in self._extent.mounts and path != self._top:
+            self._found.mounts.add(path)
         elif stat.S_ISDIR(status.st_mode):
             self._found.folders.add(path)
             self._waiting.append((path, True))

@@ -4,12 +4,11 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import pathspec
-
+from freshsweep.config.ship_patterns import matcher
 from freshsweep.orchestrator.project.extent import Extent, is_within
 
 _WILDCARD = re.compile(r"(?<!\\)[*?\[]")
@@ -39,16 +38,16 @@ class ShipRule:
         return os.path.join(self.base, _unescaped(self.glob.strip("/")))
 
     @cached_property
-    def _spec(self) -> pathspec.GitIgnoreSpec:
-        return pathspec.GitIgnoreSpec.from_lines([("/" if self.base else "**/") + self.glob])
+    def _matcher(self) -> Callable[[str], bool]:
+        return matcher(("/" if self.base else "**/") + self.glob)
 
     def matches(self, path: str, top: str, is_folder: bool) -> bool:
         """The path, or a folder that it is in."""
-        base = self.base or (top if os.path.basename(path) and path != top else None)
-        if base is None or path == base or not is_within(path, base):
+        base = self.base or top
+        if path == base or not is_within(path, base):
             return False
         below = path[len(base) :].lstrip("/").replace("\n", " ")
-        return self._spec.match_file(below + "/" * is_folder)
+        return self._matcher(below + "/" * is_folder)
 
     def names(self, path: str) -> bool:
         """Whether it means this very name, and not all that is in some folder."""
@@ -59,23 +58,28 @@ class ShipRule:
 class ShipRules:
     def __init__(self, extent: Extent) -> None:
         self._extent = extent
-        self.all = [rule for text in extent.plan.settings.ship for rule in self._read(text)]
         self.used: set[str] = set()
+        """The patterns that have matched something."""
+
+    @cached_property
+    def _all(self) -> list[ShipRule]:
+        return [rule for text in self._extent.plan.settings.ship for rule in self._read(text)]
 
     def matching(self, path: str, top: str, is_folder: bool) -> list[ShipRule]:
         """The last of them counts."""
-        found = [rule for rule in self.all if rule.matches(path, top, is_folder)]
+        found = [rule for rule in self._all if rule.matches(path, top, is_folder)]
         self.used.update(rule.text for rule in found)
         return found
 
     def may_send_below(self, leaving: ShipRule) -> bool:
         """Whether a later pattern could match in a folder that this one leaves."""
-        later = self.all[self.all.index(leaving) :]
+        later = self._all[self._all.index(leaving) :]
         return any(rule.sends and not (rule.base and rule.is_exact) for rule in later)
 
+    @cached_property
     def starts(self) -> dict[str, bool]:
         """Where the plain patterns lead, and whether they name all that is there."""
-        rules = sorted((rule for rule in self.all if rule.sends), key=lambda rule: rule.is_exact)
+        rules = sorted((rule for rule in self._all if rule.sends), key=lambda rule: rule.is_exact)
         return {r.start: r.is_exact for r in rules if r.start and os.path.lexists(r.start)}
 
     def _read(self, text: str) -> Iterator[ShipRule]:

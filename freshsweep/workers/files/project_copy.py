@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import IO
 
 from freshsweep.errors import Refused
+from freshsweep.model.paths import SweepPaths
 from freshsweep.model.units import format_bytes
 from freshsweep.system import node_store
 from freshsweep.system.file_trees import is_out_of_space
 from freshsweep.wire.messages import Launch
 from freshsweep.wire.plan import Command, FromCaller, Plan, Shipped
 from freshsweep.wire.relocation import Relocation, Sight
+from freshsweep.workers.files.project_cleanup import remove_stores_later
 from freshsweep.workers.files.project_sight import fingerprint
 from freshsweep.workers.files.project_unpacking import CODE, FILES, ArchiveLayout, unpack
 
@@ -56,6 +58,7 @@ class ProjectCopy:
     def wants(self, name: str, size: int) -> bool:
         """Whether the archive has to be sent. It waits while another supervisor receives it."""
         self._name, self._size = name, size
+        self._held.enter_context(remove_stores_later(self._launch.env))
         self._held.enter_context(node_store.hold(self._store))
         with self._refusing():
             node_store.check_own(self._store)
@@ -92,13 +95,13 @@ class ProjectCopy:
             return replace(self._launch, plan=plan)
         layout, mirror = ArchiveLayout.read(self._folder), str(self._folder / FILES)
         places = {name: mirror + real for name, real in layout.places.items()}
-        own = [*layout.environments, sys.prefix, os.path.dirname(self._store), str(plan.dir)]
-        for path in own:  # Unless the project lies inside it.
-            if not any(Path(name).is_relative_to(path) for name in layout.places):
+        needed = [*layout.places, *plan.code_folders]
+        trials, temporary = SweepPaths(plan.dir).trials, os.path.dirname(self._store)
+        for path in map(str, (*layout.environments, sys.prefix, temporary, plan.dir, trials)):
+            if not any(Path(one).is_relative_to(path) for one in needed):
                 places[path] = path
-        moved = Relocation(places, mirror)
+        plan = _moved_plan(plan, Relocation(places, mirror))
         searched = [mirror + folder for folder in layout.searched]
-        plan = _moved_plan(plan, moved, searched)
         with suppress(OSError):  # `ship` may have left all that is in it.
             plan.root.mkdir(parents=True, exist_ok=True)
         return replace(self._launch, plan=plan, env=_moved_env(self._launch.env, plan, searched))
@@ -127,19 +130,19 @@ class ProjectCopy:
             raise Refused(f"it cannot unpack the project in {base} ({error})") from None
 
 
-def _moved_plan(plan: Plan, moved: Relocation, searched: list[str]) -> Plan:
+def _moved_plan(plan: Plan, moved: Relocation) -> Plan:
     return replace(
         plan,
-        objective=_moved_objective(plan.objective, moved, searched),
+        objective=_moved_objective(plan.objective, moved),
         root=Path(moved.there(str(plan.root))),
         home=plan.home and Path(moved.there(str(plan.home))),
-        python_path=tuple(Path(moved.there(str(entry))) for entry in plan.python_path),
+        python_path=tuple(Path(_moved_entry(str(entry), moved)) for entry in plan.python_path),
         moved=moved,
     )
 
 
 def _moved_objective(
-    objective: str | FromCaller | Command, moved: Relocation, searched: list[str]
+    objective: str | FromCaller | Command, moved: Relocation
 ) -> str | FromCaller | Command:
     def there(texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(map(moved.there, texts))
@@ -149,23 +152,27 @@ def _moved_objective(
     if isinstance(objective, Command):
         return replace(objective, argv=there(objective.argv))
     assert isinstance(objective, Shipped)
-    copies = {moved.back(folder): folder for folder in searched}
     return replace(
         objective,
         files=there(objective.files),
-        sys_path=tuple(
-            copies.get(os.path.realpath(entry)) or moved.there(entry)
-            for entry in objective.sys_path
-        ),
+        sys_path=tuple(_moved_entry(entry, moved) for entry in objective.sys_path),
         main_file=objective.main_file and moved.there(objective.main_file),
         argv=there(objective.argv),
     )
 
 
+def _moved_entry(entry: str, moved: Relocation) -> str:
+    """One of Python's path, which may be the folder above a package that was sent."""
+    for name, there in moved.places.items():
+        if name != there and name.startswith(f"{entry}/"):
+            return there.removesuffix(name.removeprefix(entry))
+    return moved.there(entry)
+
+
 def _moved_env(env: dict[str, str], plan: Plan, searched: list[str]) -> dict[str, str]:
     """What was sent goes before the node's own install of it, and after the key `env`."""
     moved = {k: v if k in _OF_THE_NODE else plan.moved.there(v) for k, v in env.items()}
-    if searched:
-        entries = (*map(str, plan.python_path), *searched, *moved.get("PYTHONPATH", "").split(":"))
+    if first := [*map(str, plan.python_path), *searched]:
+        entries = (*first, *moved.get("PYTHONPATH", "").split(os.pathsep))
         moved["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
     return moved

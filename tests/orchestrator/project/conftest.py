@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from freshsweep.orchestrator.project.absences import Absences, ProjectPacked
 from freshsweep.orchestrator.project.provision import Provision
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.wire.messages import Launch, Note
+from freshsweep.workers.files import project_copy
 from freshsweep.workers.files.project_copy import ProjectCopy
 from tests.support.messages import plan
 
@@ -91,6 +93,7 @@ class Shipment:
 @pytest.fixture
 def shipment(tmp_path, monkeypatch):
     monkeypatch.setattr(extent.Extent, "_editable", [])
+    monkeypatch.setattr(project_copy, "remove_stores_later", nullcontext)
     yield (shipment := Shipment(tmp_path))
     for copy in shipment.copies:
         copy.close()

@@ -12,6 +12,7 @@ MISSING = "FileNotFoundError: [Errno 2] No such file or directory: "
 def sent(shipment):
     shipment.write("data/a b.csv", "old/sweep.json", "old/trials/3/best.pt", "configs/net.yaml")
     shipment.write("examples/extra/net.py", "../corpus/text.txt", "sweeps/s/trials/0/model.pt")
+    shipment.write("../lib/tools.py", "py/pyvenv.cfg", "py/bin/python")
     shipment.write(".env", text="export HUB_KEY=s3cret\n")
     shipment.begin("!data/", "!extra").send()
     return shipment
@@ -25,6 +26,7 @@ def sent(shipment):
         ("AssertionError\n\n    assert exists('../data')\n", "`ship` leaves", "data/a b.csv"),
         ("Exit 1\n\ncat: ../old/trials/3/best.pt: not there", "a sweep", "old/trials/3/best.pt"),
         ("ModuleNotFoundError: No module named 'extra'", "`ship`", "examples/extra/net.py"),
+        ("ModuleNotFoundError: No module named 'tools'", "outside", "../lib/tools.py"),
         ("OSError: {top}/../corpus/text.txt not found.", "outside", "../corpus/text.txt"),
         ("KeyError: 'HUB_KEY'", "HUB_KEY is set in ../.env", ".env"),
         ("fatal: not a git repository (or any parent): .git", "history", ".git/HEAD"),
@@ -38,7 +40,8 @@ def test_it_hears_why_and_a_line_that_sends_the_file(sent, error, reason, file):
     assert file in sent.sent()
 
 
-def test_a_newer_file_and_an_absolute_path_have_other_fixes(sent):
+def test_a_newer_file_an_environment_and_an_absolute_path_have_other_fixes(sent):
+    assert "as in `python`" in sent.explain('"../py/bin/python" is not found.')
     sent.write("configs/late.csv")
     assert "newer than" in sent.explain(MISSING + "'late.csv'")
     assert "`__file__`" in sent.explain(MISSING + f"'{sent.top}/configs/net.yaml'")

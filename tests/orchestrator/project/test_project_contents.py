@@ -21,7 +21,7 @@ LEFT_OUT = {".env", "py/pyvenv.cfg", "py/lib/d.json", "old/sweep.json", "old/tri
 def test_it_is_the_repository_without_what_no_trial_needs(shipment):
     needed = {"data/rows", "env/cartpole.py", "tuning/sweep.json", ".env.example", "rows.db"}
     shipment.write(*needed, ".env.local", "c/conda-meta/history", "src/__pycache__/a.pyc")
-    shipment.write(*LEFT_OUT, "sweeps/s/note", ".mypy_cache/CACHEDIR.TAG", "../beside/file")
+    shipment.write(*LEFT_OUT, "study.1d53bbdc.driver", ".mypy_cache/CACHEDIR.TAG", "../beside/file")
     shipment.write(".gitignore", text="data/\n")
     optuna.create_study(storage=f"sqlite:///{shipment.top}/study")
     journal = optuna.storages.journal.JournalFileBackend(str(shipment.top / "study.log"))
@@ -62,7 +62,7 @@ def test_a_pattern_that_matches_nothing_is_named(shipment):
     assert "matches '../wieghts.pt' of `ship`" in shipment.notes[0]
 
 
-@pytest.mark.parametrize("pattern", ["!", "", None, {"a": 1}, "a, b", "data\\raw", "[a, !b]"])
+@pytest.mark.parametrize("pattern", ["!", "", None, 1.10, "a, b", "data\\raw", "[a, !b]"])
 def test_a_mistaken_pattern_is_refused(pattern):
     with pytest.raises(ConfigError, match="ship"):
         Settings(ship=["data", pattern])
@@ -88,7 +88,7 @@ def test_a_home_folder_is_no_repository(shipment, monkeypatch):
 
 def test_a_project_may_be_its_own_environment_and_sweep(shipment):
     shipment.write("pyvenv.cfg", "lib/torch.py", "sweep.json", "trials/0/log", "data/rows")
-    shipment.begin(dir=shipment.top).send()
+    assert shipment.begin(dir=shipment.top).send().plan.root == shipment.there("configs")
     assert shipment.sent() == {"data/rows"}
 
 
@@ -153,3 +153,29 @@ def test_too_much_is_refused_with_a_line_that_mends_it(shipment, monkeypatch, is
     shipment.begin(*patterns).send()
     assert ("examples/w[1].pt" in shipment.sent()) == is_by_count
     assert ("data/images/0" in shipment.sent()) != is_by_count
+
+
+def test_many_files_beside_the_code_are_left_by_their_kind(shipment):
+    for number in range(30):
+        os.truncate(shipment.write(f"examples/{number}.ckpt"), 100 << 20)
+    with pytest.raises(Refused, match=re.escape('`ship: ["!*.ckpt"]`')):
+        shipment.begin().send()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_disk_that_is_mounted_inside_is_sent_only_if_the_node_lacks_it(
+    shipment, monkeypatch, is_shared
+):
+    disk = shipment.write("data/rows").parent
+    monkeypatch.setattr(extent.Extent, "mounts", {str(disk)})
+    shipment.begin().send(sees=[disk] * is_shared)
+    assert shipment.sent() == (set() if is_shared else {"data/rows"})
+    assert shipment.there("data/rows").exists()
+
+
+def test_the_folder_above_may_be_on_the_path_without_being_sent(shipment):
+    shipment.write("examples/train.py", text="import beside")
+    shipment.write("../beside/__init__.py", "../unrelated/file")
+    launch = shipment.begin(python_path=(shipment.folder,)).send()
+    assert shipment.sent() == {"../beside/__init__.py"}
+    assert launch.env["PYTHONPATH"].split(":")[0] == str(shipment.there(".."))

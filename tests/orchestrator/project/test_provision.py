@@ -14,11 +14,13 @@ import pytest
 
 from freshsweep import Refused
 from freshsweep.orchestrator.project import packing
+from freshsweep.system import node_store
 from freshsweep.system.kept_code import KeptCode
 from freshsweep.trials.shipping.pickling import ScriptUnpickler, pickled
 from freshsweep.wire.plan import Command, Shipped
 from freshsweep.wire.relocation import Relocation, Sight
 from freshsweep.workers.files import project_copy
+from freshsweep.workers.files.project_cleanup import remove_stores_later
 from freshsweep.workers.files.project_sight import fingerprint
 from freshsweep.workers.files.project_unpacking import unpack
 from freshsweep.workers.files.project_writes import stray_files
@@ -79,6 +81,13 @@ def test_each_node_gets_one_snapshot_once_and_removes_it(shipment, monkeypatch):
         assert any(root.exists() for root in roots)
         copy.close()
     assert not list(shipment.folder.glob("nodes/*/*"))
+
+
+def test_the_store_of_a_supervisor_that_has_died_is_removed(tmp_path):
+    store = node_store.folder_of("run", env := {"TMPDIR": str(tmp_path)})
+    with remove_stores_later(env), node_store.hold(store):
+        assert os.path.isdir(store)
+    until(lambda: not os.path.exists(store))
 
 
 def test_a_full_disk_rules_the_node_out_and_leaves_nothing(shipment, monkeypatch):
