@@ -97,7 +97,9 @@ class Parts:
             return
         for part in trial.parts:
             part.is_sending = True
-        self._pool.transfer(BringHome(trial.key, _ending(fold_parts(ends)[0], self._is_command)))
+        ending = _ending(fold_parts(ends)[0], self._is_command)
+        has_reported = bool(trial.responder and trial.responder.has_reports)
+        self._pool.transfer(BringHome(trial.key, ending, has_reported))
 
     def _close(self, trial: ActiveTrial) -> None:
         for part in trial.parts:
@@ -111,9 +113,10 @@ def _ending(ended: Ended, is_command: bool) -> Ending:
     outcome = ended.result.outcome
     if ended.void or outcome == "crashed":
         return "crashed"
-    if outcome in ("timeout", "stopped") or (outcome == "pruned" and is_command):
+    if outcome in ("timeout", "stopped"):
         return "killed"
-    return "raised" if outcome in ("error", "oom") else "returned"
+    is_cut_short = outcome in ("error", "oom") or (outcome == "pruned" and is_command)
+    return "raised" if is_cut_short else "returned"
 
 
 def lost(reason: str) -> Result:

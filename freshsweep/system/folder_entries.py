@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from freshsweep.system.file_trees import leads_to
+from freshsweep.system.user_code import digest
 
 _STREAM = re.compile(r"\.(log|out|err|[ct]sv|jsonl|wandb)$|tfevents|log[^/]*\.txt$")
 
@@ -52,3 +53,9 @@ def _below(root: Path, within: str) -> Iterator[tuple[str, FolderEntry]]:
 def looks_like_a_stream(name: str) -> bool:
     """Like a file that only grows, and of which any beginning is of use."""
     return bool(_STREAM.search(name))
+
+
+def state_of(entries: Entries) -> str:
+    """A hash that changes with anything but the streams."""
+    settled = sorted(item for item in entries.items() if not looks_like_a_stream(item[0]))
+    return digest(ascii(settled).encode())

@@ -1,11 +1,12 @@
 """The folder that the processes of one run share on one node. It lasts while somebody holds it.
 
-Every keeper loads this, so it imports little.
+Every keeper loads this, so it imports little. It also runs as a script, without the package.
 """
 
 import fcntl
 import os
 import shutil
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
@@ -37,7 +38,7 @@ def hold(folder: str) -> ExitStack:
                 lock = _open_lock(folder)
                 held.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_SH)
-                if os.fstat(lock).st_nlink:
+                if os.path.samestat(os.fstat(lock), os.stat(os.path.join(folder, _LOCK))):
                     break
             held.close()
     return held
@@ -48,9 +49,25 @@ def remove_unheld(env: Mapping[str, str]) -> None:
     base, prefix = os.path.split(_prefix(env))
     with suppress(OSError):
         for folder in [os.path.join(base, n) for n in os.listdir(base) if n.startswith(prefix)]:
-            with suppress(OSError), open(_open_lock(folder), "rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def remove_once_unheld(folder: str) -> None:
+    """By a process that waits for that, and is no child of this one: Ray kills those with it."""
+    import subprocess
+
+    program = [sys.executable, "-I", "-S", __file__, folder]
+    detached = ["/bin/sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *program]
+    subprocess.run(detached, start_new_session=True)
+
+
+def _remove(folder: str, how: int) -> None:
+    """Under another name, so that whoever holds it next finds none of it rather than half."""
+    with suppress(OSError), open(_open_lock(folder), "rb") as lock:
+        fcntl.flock(lock, how)
+        if os.path.samestat(os.fstat(lock.fileno()), os.stat(os.path.join(folder, _LOCK))):
+            os.rename(folder, doomed := f"{folder}-{os.urandom(2).hex()}")
+            shutil.rmtree(doomed, ignore_errors=True)
 
 
 def check_own(folder: str) -> None:
@@ -62,3 +79,7 @@ def check_own(folder: str) -> None:
 def _open_lock(folder: str) -> int:
     check_own(folder)
     return os.open(os.path.join(folder, _LOCK), os.O_RDWR | os.O_CREAT, 0o600)
+
+
+if __name__ == "__main__":
+    _remove(sys.argv[1], fcntl.LOCK_EX)

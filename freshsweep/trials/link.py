@@ -13,11 +13,15 @@ import cloudpickle
 from freshsweep.errors import FreshsweepError
 from freshsweep.trials.rests import Rests
 from freshsweep.trials.step_gauge import StepGauge
-from freshsweep.wire.calls import OneWay, ReportStep, Request, Rest, Score
+from freshsweep.wire.calls import OneWay, ReportStep, Request, Rest, Saved, Score
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Call, Task
 
-_MARKS: dict[type, Literal["report", "rest"]] = {ReportStep: "report", Rest: "rest"}
+_MARKS: dict[type, Literal["report", "rest", "saved"]] = {
+    ReportStep: "report",
+    Rest: "rest",
+    Saved: "saved",
+}
 
 
 class Link:
@@ -53,9 +57,9 @@ class Link:
             self._line = self.rests = None
             self.gauge.close()
 
-    def call(self, request: Request | Score | Rest) -> Any:
+    def call(self, request: Request | Score | Rest | Saved) -> Any:
         """The driver's answer. What the request raises there is raised here."""
-        payload, waits = dumps(request), not isinstance(request, OneWay)
+        payload, waits = dumps(request), not isinstance(request, OneWay | Saved)
         channel, task = self._checked_line()
         call = Call(task.key, task.rank, next(self._ids), payload, waits, _MARKS.get(type(request)))
         is_outermost = not self._lock._is_owned()  # type: ignore[attr-defined]

@@ -125,6 +125,13 @@ class Rest:
     allowed_s: float
 
 
+@dataclass(frozen=True)
+class Saved:
+    """For the supervisor: the state of the trial's folder at a report."""
+
+    state: str
+
+
 OneWay = ReportStep | LogMetrics | Rising
 """The requests whose caller does not wait."""
 Request = (

@@ -153,7 +153,7 @@ class Call:
     payload: bytes
     """One of `wire.calls`."""
     wants_reply: bool
-    mark: Literal["report", "rest"] | None = None
+    mark: Literal["report", "rest", "saved"] | None = None
     """For those who do not open the payload."""
 
     def reply(self, payload: bytes) -> Reply:

@@ -32,6 +32,8 @@ class BringHome:
 
     key: Key
     ending: Ending
+    has_reported: bool
+    """In any of its attempts. Only then can it be known when its files were whole."""
 
 
 @dataclass(frozen=True)

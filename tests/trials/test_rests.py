@@ -6,6 +6,7 @@ import pytest
 
 from freshsweep.trials.command import printed_rests
 from freshsweep.trials.rests import Rests
+from freshsweep.wire.calls import Saved
 
 
 @pytest.fixture
@@ -32,6 +33,8 @@ def test_rests_take_under_five_percent_of_a_trial_and_are_as_many_as_fit(
     sent = []
 
     def ask(rest):
+        if isinstance(rest, Saved):
+            return None
         is_sent = cost_s <= rest.allowed_s
         clock.sleep(cost_s if is_sent else 0.005)
         sent.extend([clock.now] * is_sent)
@@ -72,4 +75,4 @@ def test_a_printing_command_rests_only_between_its_saves(tmp_path, clock, offset
             rests.poll()
         clock.sleep(epoch - clock.now)
         rests.line_was_printed()
-    assert seen[:4] == [(epoch, epoch) for epoch in range(1, 5)]
+    assert list(dict.fromkeys(seen))[:4] == [(epoch, epoch) for epoch in range(1, 5)]

@@ -59,6 +59,11 @@ class Responder:
         self._asked: Counter[int] = Counter()
         self._waiting: list[Call] = []
 
+    @property
+    def has_reports(self) -> bool:
+        """From this attempt or an earlier one."""
+        return bool(self._steps)
+
     def respond(self, call: Call) -> list[Reply]:
         request: calls.Request | None = None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from freshsweep.orchestrator.transfer import differences
 from freshsweep.orchestrator.transfer.differences import Difference
-from freshsweep.system.folder_entries import Entries, entries_of
+from freshsweep.system.folder_entries import Entries, entries_of, looks_like_a_stream
 from freshsweep.system.trial_files import LOG_NAME, TrialFiles
 from freshsweep.wire.messages import Key
 from freshsweep.wire.transfers import Ending
@@ -49,7 +49,6 @@ class AwayFolder:
         self._agreed: list[Entries] = [{} for _ in parts]
         """Each part's entries when they were last the same as at home."""
         self._streams: set[str] = set()
-        self._has_checkpoint = False
         self._first_look: float | None = None
         self._changing_home = threading.Lock()
         self._is_abandoned = False
@@ -94,17 +93,19 @@ class AwayFolder:
                 release()
                 self._commit(staging, found.changes)
             self._agreed = [look.entries for look in looks]
-            self._has_checkpoint |= bool(found.changes.entries.keys() - self._streams)
         return 0.0
 
-    def bring_last(self, ending: Ending) -> str:
+    def bring_last(self, ending: Ending, *, has_reported: bool) -> str:
         """Gives a remark if the folder keeps files that the attempt may have left half written."""
-        found = differences.difference(self._agreed, [look.entries for look in self._looks()])
+        looks = self._looks()
+        found = differences.difference(self._agreed, [look.entries for look in looks])
+        self._streams |= set(filter(looks_like_a_stream, found.changes.entries))
+        is_doubtful = has_reported and not all(look.is_as_reported for look in looks)
         changes, remark = found.changes, ""
         is_torn = ending != "returned" and differences.has_shrunk(
             self._agreed, found, self._streams
         )
-        if is_torn or (ending in ("killed", "crashed") and self._has_checkpoint):
+        if is_torn or (ending in ("killed", "crashed") and is_doubtful):
             found, changes, remark = self._sparing(found, may_run_again=ending == "crashed")
         if changes.entries or changes.removed:
             with self._fetched(found) as staging:

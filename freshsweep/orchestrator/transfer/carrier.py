@@ -100,7 +100,7 @@ def _send_out(folder: AwayFolder, order: SendOut) -> Transferred:
 
 def _bring_home(folder: AwayFolder, order: BringHome) -> Transferred:
     try:
-        remark = folder.bring_last(order.ending)
+        remark = folder.bring_last(order.ending, has_reported=order.has_reported)
     except Exception as error:
         return _failed(order.key, "Its folder cannot be brought home from its node", error)
     return Transferred(order.key, remark=remark)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from freshsweep.system import file_trees, node_store
-from freshsweep.system.folder_entries import Entries, entries_of, looks_like_a_stream
+from freshsweep.system.folder_entries import Entries, entries_of, looks_like_a_stream, state_of
 from freshsweep.system.trial_files import LOG_NAME, TrialFiles
 from freshsweep.wire.messages import Key, Launch, Task
 from freshsweep.wire.relocation import Relocation, Sight
@@ -40,6 +40,8 @@ class FolderLook:
     unfinished: set[str] = field(default_factory=set)
     """Any other that is open for writing."""
     reports: Sequence[int] = ()
+    is_as_reported: bool = False
+    """Nothing has changed since a report."""
 
 
 class TrialFolders:
@@ -52,11 +54,14 @@ class TrialFolders:
         self._place = node_store.folder_of(name, launch.env)
         self._held = ExitStack()
         self._arriving: dict[Key, Staging] = {}
+        self.reported: dict[Key, str] = {}
+        """The state of each folder at its trial's latest report."""
 
     @cached_property
     def _root(self) -> Path:
         self._held.enter_context(node_store.hold(self._place))
         node_store.check_own(self._place)
+        node_store.remove_once_unheld(self._place)
         return Path(self._place)
 
     def adopt(self, launch: Launch, sight: Sight) -> Launch:
@@ -97,7 +102,9 @@ class TrialFolders:
 
     def look(self, key: Key) -> FolderLook:
         folder, activity = self._folder(key), self.activity(key)
-        entries = _linking(entries_of(folder), self.relocation(key).back)
+        entries = entries_of(folder)
+        is_as_reported = self.reported.get(key) == state_of(entries)
+        entries = _linking(entries, self.relocation(key).back)
         for name in [name for name in entries if name.partition("/")[0] == LOG_NAME]:
             del entries[name]
         appended = _open_for_writing(activity.pids, folder.resolve())
@@ -106,12 +113,14 @@ class TrialFolders:
         }
         newest = max((entry.changed_ns for entry in entries.values()), default=0)
         time.sleep(min(max(newest + _TICK_NS - time.time_ns(), 0), _TICK_NS) / 1e9)
-        return FolderLook(entries, streams, (appended.keys() & entries) - streams, activity.reports)
+        unfinished = (appended.keys() & entries) - streams
+        return FolderLook(entries, streams, unfinished, activity.reports, is_as_reported)
 
     def read(self, key: Key, batch: Sequence[spans.Span]) -> list[Piece]:
         return spans.read(self._folder(key), batch)
 
     def drop(self, key: Key) -> None:
+        self.reported.pop(key, None)
         if staging := self._arriving.pop(key, None):
             staging.discard()
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """A supervisor's attempts: the driver's orders for them, and what their workers say."""
 
 import dataclasses
+import pickle
 import signal
 import time
 from collections import deque
@@ -152,6 +153,8 @@ class Attempts:
         for message in messages:
             if isinstance(message, Begun):
                 attempt.begin(rank, message.host_bytes)
+            elif isinstance(message, Call) and message.mark == "saved":
+                self._folders.reported[message.key] = pickle.loads(message.payload).state
             elif isinstance(message, Call):
                 if message.wants_reply and message.rank == 0:  # Other ranks may wait for rank 0.
                     attempt.asked()

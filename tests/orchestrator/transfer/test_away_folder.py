@@ -11,7 +11,7 @@ import pytest
 
 from freshsweep.orchestrator.transfer import away_folder, carrier
 from freshsweep.orchestrator.transfer.away_folder import Abandoned, AwayFolder, NotWhole, Throughput
-from freshsweep.system.folder_entries import entries_of
+from freshsweep.system.folder_entries import entries_of, state_of
 from freshsweep.wire.calls import Rest
 from freshsweep.wire.messages import Call, Descent, Down, Launch, Task
 from freshsweep.wire.transfers import BringCheckpoint, BringHome, SendOut
@@ -163,16 +163,24 @@ def test_an_attempt_that_may_have_been_saving_replaces_no_whole_file(
     saved, ending, model, expected
 ):
     fill(saved.away[0], model=model, dump="new")
-    remark = saved.folder.bring_last(ending)
+    remark = saved.folder.bring_last(ending, has_reported=True)
     assert contents(saved.home) == saved.whole | expected
     assert bool(remark) == ("model" not in expected)
+
+
+def test_a_crash_costs_nothing_that_was_saved_by_the_last_report(saved):
+    fill(away := saved.away[0], model="2" * 200, optimizer="2" * 200)
+    saved.nodes[0].reported[KEY] = state_of(entries_of(away))
+    fill(away, **{"train.log": "one more line"})
+    assert saved.folder.bring_last("crashed", has_reported=True) == ""
+    assert contents(saved.home) == contents(away)
 
 
 def test_a_trial_that_never_reports_keeps_what_it_saved_before_it_crashed(tmp_path):
     for number, (saves, expected) in enumerate([("1111", "1111"), ("2222", "2222"), ("3", "2222")]):
         attempt = Attempt(tmp_path, key=(3, number + 1))
         fill(attempt.start(), model=saves)
-        attempt.folder.bring_last("crashed")
+        attempt.folder.bring_last("crashed", has_reported=False)
         assert contents(attempt.home) == {"model": expected}
 
 
@@ -208,7 +216,7 @@ def test_a_link_is_never_written_through_and_names_the_drivers_paths(tmp_path):
         (away / name).unlink()
     (away / "out").mkdir()
     fill(away, **{"out/model": "mine", "model": "mine"})
-    attempt.folder.bring_last("returned")
+    attempt.folder.bring_last("returned", has_reported=True)
     assert contents(attempt.home) == contents(away)
     assert contents(outside) == {"model": "not the trial's"}
     attempt.folder.drop()
@@ -248,7 +256,7 @@ def test_a_full_disk_at_home_blocks_the_trial_and_keeps_its_files(saved, monkeyp
         monkeypatch.setattr(trial_folders.Staging, "write", write)
 
     saved.nodes[0].drop(KEY)
-    orders = SendOut(KEY, (0,), None), fill_the_disk, BringHome(KEY, "returned")
+    orders = SendOut(KEY, (0,), None), fill_the_disk, BringHome(KEY, "returned", True)
     _, answer, _ = carried(saved, *orders)
     assert answer.failure.is_blocked and "Make room" in answer.failure.result.failure.message
     assert contents(saved.home) == saved.whole
