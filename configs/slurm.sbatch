@@ -1,5 +1,5 @@
 #!/bin/bash
-# One sweep on a Ray cluster that lasts as long as the job. See docs/clusters.md.
+# One sweep on a Ray cluster that lasts as long as the job. See docs/deploying.md.
 # Submit it from a shared folder, with your environment active; it takes `freshsweep run`'s arguments:
 #
 #   sbatch configs/slurm.sbatch configs/digits.yaml storage=journal:sweeps/digits.journal
@@ -28,32 +28,42 @@ RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$head:$port
 export RAY_TMPDIR=/tmp/ray-$SLURM_JOB_ID RAY_USAGE_STATS_ENABLED=0
 export RAY_memory_monitor_refresh_ms=0 RAY_worker_niceness=0
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # Or the nodes stay taken for 30 s after the job.
 
-steps=() driver='' stopped_by=''
+ray_log=ray-$SLURM_JOB_ID.log stopped_by=''
 
+# Slurm ends these steps with the job, by a TERM that the shell outlives to remove Ray's files.
+# Port 0 is any free one: other jobs may run Ray on the same node.
 start_node() {
-    # Port 0 is any free one: other jobs may run Ray on the same node.
+    # shellcheck disable=SC2016
     srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+        bash -c 'trap : TERM; "$@"; status=$?; rm -rf "$RAY_TMPDIR"; exit $status' - \
         ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --object-store-memory=200000000 \
-        --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 "${@:2}" &
-    steps+=($!)
+        --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 "${@:2}" \
+        >>"$ray_log" 2>&1 &
 }
-
-trap 'kill "${steps[@]}" 2>/dev/null || true; wait' EXIT
 
 start_node "$head" --head --port="$port" --include-dashboard=false
 until (: <"/dev/tcp/$head/$port") 2>/dev/null; do
-    if ! kill -0 "${steps[0]}" 2>/dev/null || ((SECONDS > 300)); then
-        echo "The Ray head did not start on $RAY_ADDRESS." >&2
+    if ! kill -0 $! 2>/dev/null || ((SECONDS > 300)); then
+        echo "The Ray head did not start on $RAY_ADDRESS; see $ray_log." >&2
         exit 1
     fi
-    sleep 1
+    sleep 0.2
 done
 for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
     [[ $node == "$head" ]] || start_node "$node" --address="$RAY_ADDRESS"
 done
 
-# The sweep starts on the head, and uses the other nodes as they join.
+# `gpus: auto` and `nodes` go by the nodes that are up. A step that ends also ends this wait.
+timeout 300 python - >>"$ray_log" 2>&1 <<END &
+import time, ray
+ray.init()
+while len(ray.nodes()) < $SLURM_JOB_NUM_NODES:
+    time.sleep(0.2)
+END
+wait -n || echo "Not every node has joined, so the sweep starts with fewer; see $ray_log." >&2
+
 freshsweep run "$@" &
 driver=$!
 

@@ -11,6 +11,9 @@ command -v chromium >/dev/null || missing="$missing chromium"
 command -v ip >/dev/null || [ -x /usr/sbin/ip ] || missing="$missing iproute2"
 command -v vde_switch >/dev/null || missing="$missing vde-switch"
 command -v wirefilter >/dev/null || missing="$missing vde-wirefilter"
+command -v slurmd >/dev/null || [ -x /usr/sbin/slurmd ] || missing="$missing slurmd"
+command -v slurmctld >/dev/null || [ -x /usr/sbin/slurmctld ] || missing="$missing slurmctld"
+command -v sbatch >/dev/null || missing="$missing slurm-client"
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then
