@@ -135,7 +135,7 @@ class Absences:
     def _sending(self, path: str) -> str:
         patterns = [*self._plan.settings.ship, pattern_for(os.path.abspath(path), self._extent)]
         setting = misplaced.how_to_set("ship", patterns, self._plan, self._source)
-        return f"{setting} to send it, or put it on the node at the same path."
+        return f"{setting} to send it, unless the node has it at the same path."
 
     def _name(self, path: str) -> str:
         is_inside = is_within(path, *self._extent.main)

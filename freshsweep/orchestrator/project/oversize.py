@@ -9,26 +9,26 @@ from pathlib import Path
 from freshsweep.errors import Refused
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.folder.misplaced import how_to_set
-from freshsweep.orchestrator.project import selection
+from freshsweep.orchestrator.project import tree_walk
 from freshsweep.orchestrator.project.extent import Extent, outermost, upward
-from freshsweep.orchestrator.project.selection import Selection
 from freshsweep.orchestrator.project.ship_rules import escaped, pattern_for
+from freshsweep.orchestrator.project.tree_walk import ProjectFiles
 
 _MOST_NAMED = 5
 _MOST_PATTERNS = 8
 _NEARLY_ALL = 0.9
 
 
-def check_size(found: Selection, tops: list[str], extent: Extent) -> None:
-    if not found.is_too_many and found.size <= selection.MOST_BYTES:
+def check_size(found: ProjectFiles, tops: list[str], extent: Extent) -> None:
+    if not found.is_too_many and found.size <= tree_walk.MOST_BYTES:
         return
     if found.is_too_many:
         weights = dict.fromkeys([*found.files, *found.folders, *found.links, *found.passed_over], 1)
         heavy = _heaviest(weights, len(weights) // 2, tops, extent)
-        problem = f"has more than {selection.MOST_FILES:,} files"
+        problem = f"has more than {tree_walk.MOST_FILES:,} files"
     else:
-        heavy = _heaviest(found.files, found.size - selection.MOST_BYTES, tops, extent)
-        limit = format_bytes(selection.MOST_BYTES)
+        heavy = _heaviest(found.files, found.size - tree_walk.MOST_BYTES, tops, extent)
+        limit = format_bytes(tree_walk.MOST_BYTES)
         problem = f"takes {format_bytes(found.size)}, and the limit is {limit}"
     largest = ", ".join(
         f"{os.path.relpath(path, extent.working[0])} ({format_bytes(found.files[path])})"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.project.absences import ProjectPacked
+from freshsweep.orchestrator.project.archive import ProjectArchive
 from freshsweep.orchestrator.project.extent import (
     Extent,
     is_of_the_machine,
@@ -18,9 +19,8 @@ from freshsweep.orchestrator.project.extent import (
 )
 from freshsweep.orchestrator.project.omissions import Omission
 from freshsweep.orchestrator.project.oversize import check_size
-from freshsweep.orchestrator.project.packing import ProjectArchive
-from freshsweep.orchestrator.project.selection import Selection, TreeWalk
 from freshsweep.orchestrator.project.ship_rules import ShipRules
+from freshsweep.orchestrator.project.tree_walk import ProjectFiles, TreeWalk
 from freshsweep.wire.messages import Note
 from freshsweep.wire.plan import Plan
 from freshsweep.wire.relocation import Sight
@@ -37,7 +37,7 @@ class Provision:
         self._extent, self._tell = Extent(plan), tell
         self._rules = ShipRules(self._extent)
         self._lock = threading.Lock()
-        self._walked: dict[str, Selection] = {}
+        self._walked: dict[str, ProjectFiles] = {}
         self._archives: dict[tuple[str, ...], ProjectArchive] = {}
 
     def provide(self, node: str, copy: ProjectCopy) -> Sight:
@@ -62,9 +62,9 @@ class Provision:
 
     def _gather(
         self, tops: list[str], others: list[str], copy: ProjectCopy
-    ) -> tuple[Selection, list[str], list[str]]:
+    ) -> tuple[ProjectFiles, list[str], list[str]]:
         """What is sent, its tops, and the tops that the node has. Links may lead to more."""
-        found, seen = Selection(), [top for top in self._extent.main if top not in tops]
+        found, seen = ProjectFiles(), [top for top in self._extent.main if top not in tops]
         sent: list[str] = []
         while tops or others:
             for top in tops:
@@ -88,7 +88,7 @@ class Provision:
         is_general = self._extent.is_around(path) or is_of_the_machine(path)
         return path in self._rules.starts or not is_general
 
-    def _walk(self, top: str) -> Selection:
+    def _walk(self, top: str) -> ProjectFiles:
         with self._lock:
             if top not in self._walked:
                 is_own = top in (*self._extent.main, *self._extent.imported, *self._extent.mounts)
@@ -98,7 +98,7 @@ class Provision:
             return self._walked[top]
 
     def _archive(
-        self, node: str, found: Selection, tops: list[str], seen: list[str]
+        self, node: str, found: ProjectFiles, tops: list[str], seen: list[str]
     ) -> ProjectArchive:
         with self._lock:
             if (key := tuple(tops)) not in self._archives:
@@ -109,7 +109,7 @@ class Provision:
                     self._tell(Note(self._account(node, found, tops, archive.name)))
             return self._archives[key]
 
-    def _account(self, node: str, found: Selection, tops: list[str], name: str) -> str:
+    def _account(self, node: str, found: ProjectFiles, tops: list[str], name: str) -> str:
         count = len(found.files)
         text = (
             f"Node {node} cannot see {_listed(outermost(tops))}, so each such node is sent a copy:"
@@ -122,7 +122,7 @@ class Provision:
             text += f" Nothing in those folders matches {_listed(map(repr, unused))} of `ship`."
         return text
 
-    def _left_out(self, found: Selection) -> Iterable[str]:
+    def _left_out(self, found: ProjectFiles) -> Iterable[str]:
         """Those that are most likely to be missed first."""
         order = list(Omission)
         for path, why in sorted(found.left_out.items(), key=lambda x: (order.index(x[1]), x[0])):

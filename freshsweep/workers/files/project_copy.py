@@ -95,10 +95,10 @@ class ProjectCopy:
             return replace(self._launch, plan=plan)
         layout, mirror = ArchiveLayout.read(self._folder), str(self._folder / FILES)
         places = {name: mirror + real for name, real in layout.places.items()}
-        needed = [*layout.places, *plan.code_folders]
+        needed = [*map(Path, layout.places), *plan.code_folders]
         trials, temporary = SweepPaths(plan.dir).trials, os.path.dirname(self._store)
         for path in map(str, (*layout.environments, sys.prefix, temporary, plan.dir, trials)):
-            if not any(Path(one).is_relative_to(path) for one in needed):
+            if not any(one.is_relative_to(path) for one in needed):
                 places[path] = path
         plan = _moved_plan(plan, Relocation(places, mirror))
         searched = [mirror + folder for folder in layout.searched]

@@ -10,7 +10,7 @@ import pytest
 
 from freshsweep import ConfigError, Refused
 from freshsweep.config import Settings
-from freshsweep.orchestrator.project import extent, selection
+from freshsweep.orchestrator.project import extent, tree_walk
 from freshsweep.wire.plan import Command
 
 EDITABLE = extent.Extent._editable
@@ -141,7 +141,7 @@ def test_what_is_left_out_is_the_nodes_own_where_it_has_that(shipment):
 
 @pytest.mark.parametrize("is_by_count", [False, True])
 def test_too_much_is_refused_with_a_line_that_mends_it(shipment, monkeypatch, is_by_count):
-    monkeypatch.setattr(selection, "MOST_FILES", 30 if is_by_count else 1000)
+    monkeypatch.setattr(tree_walk, "MOST_FILES", 30 if is_by_count else 1000)
     shipment.write("data/labels", *(f"data/images/{n}" for n in range(60)))
     large = shipment.write("examples/w[1].pt")
     os.truncate(large, 2 if is_by_count else 5 << 30)

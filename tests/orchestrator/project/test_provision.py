@@ -13,7 +13,7 @@ import optuna
 import pytest
 
 from freshsweep import Refused
-from freshsweep.orchestrator.project import packing
+from freshsweep.orchestrator.project import archive as archiving
 from freshsweep.system import node_store
 from freshsweep.system.kept_code import KeptCode
 from freshsweep.trials.shipping.pickling import ScriptUnpickler, pickled
@@ -68,7 +68,7 @@ def test_a_read_only_project_is_compared(shipment, monkeypatch, is_old):
 
 
 def test_each_node_gets_one_snapshot_once_and_removes_it(shipment, monkeypatch):
-    monkeypatch.setattr(packing, "_CHUNK_BYTES", 4096)
+    monkeypatch.setattr(archiving, "_CHUNK_BYTES", 4096)
     shipment.begin()
     copies = [shipment.supervisor(node) for node in "aaabbb"]
     with ThreadPoolExecutor(6) as threads:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from freshsweep.errors import Refused
 from freshsweep.orchestrator.project.extent import Extent, is_within, upward
 from freshsweep.orchestrator.project.omissions import Omission
-from freshsweep.orchestrator.project.selection import Selection
+from freshsweep.orchestrator.project.tree_walk import ProjectFiles
 from freshsweep.workers.files.project_copy import name_of
 from freshsweep.workers.files.project_unpacking import CODE, FILES, LAYOUT, ArchiveLayout
 
@@ -22,7 +22,9 @@ _NEVER_THE_NODES = (Omission.HISTORY, Omission.STUDY)
 class ProjectArchive:
     """It lies in a file without a name, which goes with this process."""
 
-    def __init__(self, found: Selection, tops: list[str], seen: list[str], extent: Extent) -> None:
+    def __init__(
+        self, found: ProjectFiles, tops: list[str], seen: list[str], extent: Extent
+    ) -> None:
         """`tops` are what is sent, and `seen` what the node has itself. `found` is kept true."""
         self._found, self._tops, self._extent = found, tops, extent
         try:

@@ -21,7 +21,7 @@ MOST_PASSED_OVER = 200_000
 
 
 @dataclass
-class Selection:
+class ProjectFiles:
     files: dict[str, int] = field(default_factory=dict)
     """With their sizes."""
     folders: set[str] = field(default_factory=set)
@@ -48,7 +48,7 @@ class Selection:
     def __contains__(self, path: str) -> bool:
         return path in self.files or path in self.folders or path in self.links
 
-    def add(self, other: "Selection") -> None:
+    def add(self, other: "ProjectFiles") -> None:
         for name, found in vars(other).items():
             getattr(self, name).update(found)
 
@@ -59,10 +59,10 @@ class TreeWalk:
     def __init__(self, top: str, extent: Extent, rules: ShipRules) -> None:
         self._top, self._extent, self._rules = top, extent, rules
         self._sweep = os.path.realpath(extent.plan.dir)
-        self._found = Selection()
+        self._found = ProjectFiles()
         self._waiting: deque[tuple[str, bool]] = deque()
 
-    def select(self, *, is_whole: bool) -> Selection:
+    def select(self, *, is_whole: bool) -> ProjectFiles:
         """Unless it `is_whole`, only what a pattern matches. Folders that are named come last."""
         named = dict.fromkeys(self._extent.anchors, True) | self._rules.starts
         for start, is_all in [(self._top, is_whole), *sorted(named.items())]:
