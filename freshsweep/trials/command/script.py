@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 
 from freshsweep.system.user_code import is_user_file
-from freshsweep.trials.command.launchers import own_launcher
+from freshsweep.trials.command.interpreters import own_launcher
 
 PRUNE_SIGNAL = signal.SIGRTMAX - 3
 """Makes a forked script unwind, so that it closes its files and gives its exact peaks."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from freshsweep.trials.command.launchers import launcher_warnings
+from freshsweep.trials.command.interpreters import launcher_warnings
 from freshsweep.trials.command.script import Script, resolve_python
 
 PLAIN = "#!{}\n"
