@@ -17,7 +17,7 @@ import psutil
 from freshsweep.orchestrator.pool.ray import embedded
 
 _NODE = """
-import json, signal, sys
+import json, os, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from freshsweep.system.processes import adopt_orphans
@@ -28,7 +28,8 @@ params = RayParams(object_store_memory=80 << 20, include_dashboard=False, resour
                    min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0, **options)
 node = Node(params, head="gcs_server_port" in options)
 print("ready", flush=True)
-signal.pause()
+while True:
+    os.wait()  # As init does. Ray's workers take a raylet that is a zombie to be alive.
 """
 
 
