@@ -12,7 +12,7 @@ def objective(trial: optuna.Trial) -> float:
     model = digits.classifier(trial.params["width"])
     optimizer = torch.optim.Adam(model.parameters(), lr=trial.params["lr"])
 
-    checkpoint = freshsweep.trial_dir() / "checkpoint.pt"  # The same folder on every attempt.
+    checkpoint = freshsweep.trial_dir() / "checkpoint.pt"  # It outlasts an attempt.
     done = 0
     if checkpoint.exists():
         state = torch.load(checkpoint)
@@ -24,7 +24,7 @@ def objective(trial: optuna.Trial) -> float:
 
     for epoch in range(done, digits.EPOCHS):
         digits.train_epoch(model, optimizer, train)
-        freshsweep.report(digits.accuracy(model, validation), epoch)
+        accuracy = digits.accuracy(model, validation)
         state = {
             "model": model.state_dict(),
             "optimizer": optimizer.state_dict(),
@@ -34,4 +34,5 @@ def objective(trial: optuna.Trial) -> float:
         partial = checkpoint.with_suffix(".partial")  # A kill mid-write must spare the last one.
         torch.save(state, partial)
         partial.replace(checkpoint)
+        freshsweep.report(accuracy, epoch)  # After the save, so that a node can send it home.
     return digits.accuracy(model, validation)

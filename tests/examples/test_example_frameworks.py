@@ -91,7 +91,7 @@ def test_accelerate_computes_in_each_trials_own_precision(
     assert [record["profile"]["compute_dtype"] for record in records] == ["bfloat16", "float32"]
 
 
-KILL_IN_THE_FOURTH_EPOCH = """
+KILL_AFTER_THE_FOURTH_EPOCH = """
     report = freshsweep.report
     def report_and_die(value, step):
         report(value, step)
@@ -101,13 +101,13 @@ KILL_IN_THE_FOURTH_EPOCH = """
 
 
 def test_a_killed_trial_goes_on_from_its_checkpoint(cli: Any, tmp_path: Path) -> None:
-    objective = wrapped(tmp_path, "with_checkpoints", KILL_IN_THE_FOURTH_EPOCH)
+    objective = wrapped(tmp_path, "with_checkpoints", KILL_AFTER_THE_FOURTH_EPOCH)
     folder = tmp_path / "sweep"
     records = sweep(cli, folder, "checkpoints", [GOOD, GOOD, BAD], objective, "trial_seed=same")
     killed, undisturbed, _ = records
     assert outcomes(records) == ["complete", "complete", "pruned"]
     assert (killed["attempts"], undisturbed["attempts"]) == (2, 1)
-    assert "attempt 2 resumes after 3 epochs" in (folder / killed["log"]).read_text()
+    assert "attempt 2 resumes after 4 epochs" in (folder / killed["log"]).read_text()
     assert killed["values"] == undisturbed["values"]
     assert reports(folder)[0] == reports(folder)[1]
 
