@@ -21,6 +21,10 @@ _OF_THE_MACHINE = re.compile(
     r"|\w+_SOCKET_IFNAME|WANDB_SERVICE"
     r"|(LD|CONDA|NVIDIA|SLURM|SSH|XDG|KUBERNETES|RAY)_\w+)"
 )
+_OF_A_SLURM_TASK = re.compile(
+    r"SLURM_(NTASKS|NTASKS_PER_NODE|NPROCS|PROCID|LOCALID|NODEID)|PMI_(RANK|SIZE)"
+)
+"""Lightning and others would take the job's tasks for the trial's ranks."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class TrialEnvironment:
 
     def on_node(self, node: Mapping[str, str]) -> dict[str, str]:
         usual = {**self.below, **({} if self.complete else node), **self.above}
+        usual = {k: v for k, v in usual.items() if not _OF_A_SLURM_TASK.fullmatch(k)}
         variables = usual | self.chosen
         if (first := self.chosen.get("PYTHONPATH")) and (rest := usual.get("PYTHONPATH")):
             variables["PYTHONPATH"] = first + os.pathsep + rest  # freshsweep itself may be there.

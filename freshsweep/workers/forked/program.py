@@ -16,6 +16,7 @@ import torch
 from freshsweep.audit.auditor import Auditor
 from freshsweep.audit.probe import Audit, Effort
 from freshsweep.errors import Refused
+from freshsweep.trials.command.interpreters import launcher_warnings
 from freshsweep.trials.command.script import Script, resolve_python
 from freshsweep.trials.forwarding import ForwardingStudy
 from freshsweep.trials.function import importing, inherited
@@ -64,7 +65,7 @@ class Program:
                 if script := Script.parse(plan.objective.argv):
                     script.preload()
                 _check_program(plan.objective.argv)
-                return cls(study, None, [])
+                return cls(study, None, launcher_warnings(plan.objective.argv[0]))
             assert isinstance(plan.objective, str)
             sys.argv[:] = [plan.objective.rpartition(":")[0]]
             return cls(study, importing.load(plan.objective, plan.root), [])
