@@ -16,9 +16,12 @@ from freshsweep.storage.held import HeldStudy
 from freshsweep.storage.locking.locks import lock_for
 from freshsweep.storage.lookup import find_sweep
 from freshsweep.storage.mirror import Mirror
+from freshsweep.storage.notices import requests
+from freshsweep.storage.notices.confirmations import kept_confirmation
 from freshsweep.views.export import to_json
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 @pytest.fixture
@@ -146,30 +149,55 @@ def format_1(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "sweep")
 
 
-def test_a_study_of_format_1_opens_whole(format_1):
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(within(value, new[key]) for key, value in old.items())
-        if isinstance(old, list):
-            return len(old) == len(new) and all(map(within, old, new))
-        return old == new
+def within(old, new):
+    """A later release may add fields."""
+    if isinstance(old, dict):
+        return all(within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
 
+
+def test_a_study_of_format_1_opens_whole(format_1):
     stored = find_sweep(format_1)
     expected = json.loads((FORMAT_1 / "export.json").read_text())
     assert within(expected, json.loads(to_json(stored.read().records)))
     assert freshsweep.Config.restore(stored.header.config).trials == stored.header.target
 
 
-def test_a_study_of_format_1_resumes_and_changes_are_said(cli, format_1):
-    with closing(sqlite3.connect(format_1 / "study.db")) as database, database:
+def move_here(folder):
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
         moved = "UPDATE study_system_attributes SET value_json = replace(value_json, ?, ?)"
-        database.execute(moved, ["/tmp/project", str(format_1)])
+        database.execute(moved, ["/tmp/project", str(folder)])
+
+
+def test_a_study_of_format_1_resumes_and_changes_are_said(cli, format_1):
+    move_here(format_1)
     with open(format_1 / "train.py", "a") as file:
         file.write("# A remark.\n")
     said = cli.ok("run", format_1 / "sweep.yaml", "space.lr.high=0.5", "trials=7").stderr
     assert 'range of "lr"' in said and "code has changed" in said
     assert None not in [record["outcome"] for record in cli.records(format_1)]
     assert find_sweep(format_1).header.format == 2
+
+
+@pytest.mark.parametrize(("name", "unanswered"), [("search", ["add"]), ("population", [])])
+def test_a_study_of_format_2_opens_whole(tmp_path, name, unanswered):
+    stored = find_sweep(shutil.copytree(FORMAT_2 / name, tmp_path / name))
+    expected = json.loads((FORMAT_2 / name / "export.json").read_text())
+    assert within(expected, json.loads(to_json(stored.read().records)))
+    assert stored.header.format == 2 and freshsweep.Config.restore(stored.header.config).seed == 1
+    assert [request.action for request in requests.unanswered(stored.study)] == unanswered
+    if name == "search":
+        assert [one.number for one in kept_confirmation(stored.study).candidates] == [10, 8]
+
+
+def test_a_population_of_format_2_resumes_from_its_checkpoints(cli):
+    folder = shutil.copytree(FORMAT_2 / "population", cli.folder / "sweep")
+    move_here(folder)
+    cli.without_ray().ok("run", folder / "sweep.yaml")
+    last = cli.records(folder)[-1]
+    assert (last["number"], last["attempts"], int(last["values"][0])) == (9, 2, 2)
 
 
 def test_a_newer_format_is_refused_by_name(format_1):

@@ -24,7 +24,7 @@ _OF_THE_MACHINE = re.compile(
 _OF_A_SLURM_TASK = re.compile(
     r"SLURM_(NTASKS|NTASKS_PER_NODE|NPROCS|PROCID|LOCALID|NODEID)|PMI_(RANK|SIZE)"
 )
-"""Lightning and others would take the job's tasks for the trial's ranks."""
+"""On a node they describe `ray start`, which Lightning would take for the trial's ranks."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class TrialEnvironment:
 
     def on_node(self, node: Mapping[str, str]) -> dict[str, str]:
         usual = {**self.below, **({} if self.complete else node), **self.above}
-        usual = {k: v for k, v in usual.items() if not _OF_A_SLURM_TASK.fullmatch(k)}
+        if not self.complete:
+            usual = {k: v for k, v in usual.items() if not _OF_A_SLURM_TASK.fullmatch(k)}
         variables = usual | self.chosen
         if (first := self.chosen.get("PYTHONPATH")) and (rest := usual.get("PYTHONPATH")):
             variables["PYTHONPATH"] = first + os.pathsep + rest  # freshsweep itself may be there.

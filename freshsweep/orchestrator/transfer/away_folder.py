@@ -23,7 +23,7 @@ _FIRST_REPORT_S = 0.5
 """A rank that has not reported this long after rank 0 is taken not to report at all."""
 
 
-class Abandoned(Exception):
+class GivenUp(Exception):
     pass
 
 
@@ -175,4 +175,4 @@ class AwayFolder:
 
     def _go_on(self) -> None:
         if self._is_abandoned:
-            raise Abandoned
+            raise GivenUp

@@ -12,21 +12,21 @@ BATCH_BYTES = 8 << 20
 _MOST_SPANS = 2000
 
 
-class Span(NamedTuple):
+class FileSpan(NamedTuple):
     file: int
     name: str
     offset: int
     length: int
 
 
-def batches(entries: Entries, names: Container[str]) -> Iterator[list[Span]]:
+def batches(entries: Entries, names: Container[str]) -> Iterator[list[FileSpan]]:
     """Of the files among `names`."""
-    batch: list[Span] = []
+    batch: list[FileSpan] = []
     room = BATCH_BYTES
     for number, (name, entry) in enumerate(entries.items()):
         offset = 0
         while offset < entry.size and name in names:
-            batch.append(Span(number, name, offset, length := min(entry.size - offset, room)))
+            batch.append(FileSpan(number, name, offset, length := min(entry.size - offset, room)))
             offset, room = offset + length, room - length
             if not room or len(batch) == _MOST_SPANS:
                 yield batch
@@ -35,7 +35,7 @@ def batches(entries: Entries, names: Container[str]) -> Iterator[list[Span]]:
         yield batch
 
 
-def read(folder: Path, spans: Sequence[Span]) -> list[Piece]:
+def read(folder: Path, spans: Sequence[FileSpan]) -> list[Piece]:
     pieces = []
     for number, name, offset, length in spans:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC

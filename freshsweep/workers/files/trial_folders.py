@@ -116,7 +116,7 @@ class TrialFolders:
         unfinished = (appended.keys() & entries) - streams
         return FolderLook(entries, streams, unfinished, activity.reports, is_as_reported)
 
-    def read(self, key: Key, batch: Sequence[spans.Span]) -> list[Piece]:
+    def read(self, key: Key, batch: Sequence[spans.FileSpan]) -> list[Piece]:
         return spans.read(self._folder(key), batch)
 
     def drop(self, key: Key) -> None:

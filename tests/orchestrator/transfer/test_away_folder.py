@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from freshsweep.orchestrator.transfer import away_folder, carrier
-from freshsweep.orchestrator.transfer.away_folder import Abandoned, AwayFolder, NotWhole, Throughput
+from freshsweep.orchestrator.transfer.away_folder import AwayFolder, GivenUp, NotWhole, Throughput
 from freshsweep.system.folder_entries import entries_of, state_of
 from freshsweep.wire.calls import Rest
 from freshsweep.wire.messages import Call, Descent, Down, Launch, Task
@@ -141,7 +141,7 @@ def test_a_version_that_does_not_arrive_whole_changes_nothing(saved, fault):
     action, error = {
         "rewritten": (lambda: fill(away, model="3" * 200), NotWhole),
         "lost": (lose_the_node, ConnectionError),
-        "abandoned": (saved.folder.abandon, Abandoned),
+        "abandoned": (saved.folder.abandon, GivenUp),
     }[fault]
     saved.after_a_read(action)
     with pytest.raises(error):

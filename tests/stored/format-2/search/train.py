@@ -1,0 +1,5 @@
+import torch
+
+
+def objective(trial):
+    return trial.params["lr"] + torch.rand(trial.params["width"]).mean().item()
