@@ -97,7 +97,9 @@ def find_sweep(place: str | Path) -> StoredSweep:
     config = None
     if not os.path.isdir(place):
         if not os.path.exists(place) and ":" not in str(place) and not Path(place).suffix:
-            raise Refused(f"There is no sweep at {place}: no such folder or config file.")
+            near = Path("sweeps", place)
+            hint = f" Did you mean {near}?" if os.path.isdir(near) else ""
+            raise Refused(f"There is no sweep at {place}: no such folder or config file.{hint}")
         config = locate_config(place)
     paths = SweepPaths(config.folder if config else Path(place).absolute())
     if paths.pointer.exists():

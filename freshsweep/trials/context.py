@@ -88,7 +88,7 @@ def current_trial() -> optuna.Trial:
 
 
 def trial_dir() -> Path:
-    """The trial's own folder. It is the same on every attempt, so checkpoints belong here."""
+    """The trial's own folder. Each attempt finds what earlier ones have saved there."""
     return _require("trial_dir").dir
 
 

@@ -61,7 +61,7 @@ class Cleanup:
             text = f"keep freed {format_bytes(sum(self._freed.values()))}"
             text += f", the files of {len(self._freed):,} trial(s)."
             if self._spared:
-                text += f" Beside the best, {self._spared:,} keep theirs for the population."
+                text += f" Beside the best, the population needs those of {self._spared:,}."
             self._run.remark(text)
 
     def _take_finished(self) -> None:

@@ -278,7 +278,7 @@ def test_keep_spares_the_ancestors_of_what_runs_and_at_last_the_final_generation
     sweep = bred(tmp_path, objective, keep=1, slots=2)
     assert {one.outcome for one in sweep.records} == {"complete"}
     assert with_files(tmp_path) == [0] + [one.number for one in of_generation(sweep.records, 3)]
-    assert "11 trial(s). Beside the best, 4 keep theirs" in sweep.said[-1]
+    assert "11 trial(s). Beside the best, the population needs those of 4" in sweep.said[-1]
 
 
 def test_an_objective_that_suggests_by_itself_stays_in_ranges_that_depend_on_each_other(tmp_path):
