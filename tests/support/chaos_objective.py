@@ -65,8 +65,8 @@ class Attempt:
             with open(folder / name, "wb", buffering=0) as file:
                 file.write(content[: len(content) // 2])
                 time.sleep(float(os.environ["SECONDS_A_FILE"]))
-                self.wait_if_ordered("tear")
                 file.write(content[len(content) // 2 :])
+            self.wait_if_ordered("tear")
         print(self.name, "saved", len(lineage))
 
 
