@@ -52,13 +52,15 @@ def remove_unheld(env: Mapping[str, str]) -> None:
             _remove(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def remove_once_unheld(folder: str) -> None:
-    """By a process that waits for that, and is no child of this one: Ray kills those with it."""
+def hold_in_an_actor(folder: str) -> ExitStack:
+    """Ray kills an actor with its children, so a detached process waits to remove the folder."""
     import subprocess
 
+    held = hold(folder)
     program = [sys.executable, "-I", "-S", __file__, folder]
     detached = ["/bin/sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *program]
     subprocess.run(detached, start_new_session=True)
+    return held
 
 
 def _remove(folder: str, how: int) -> None:

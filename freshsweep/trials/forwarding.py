@@ -91,7 +91,10 @@ class ForwardingTrial(optuna.Trial):
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         if not any(map(is_container, self.given_choices.get(name, ()))):
-            return super().suggest_categorical(name, choices)
+            # A choice may be a path in the node's copy of the project.
+            at_home = [self._moved.back(one) if type(one) is str else one for one in choices]
+            value = super().suggest_categorical(name, at_home)
+            return self._moved.there(value) if type(value) is str else value
         with warnings.catch_warnings():
             quiet_about_containers()
             return super().suggest_categorical(name, choices)

@@ -22,7 +22,7 @@ from freshsweep.passwords import HIDDEN
 
 # Under these keys a bare word is text, so that 1e-5 reaches a command as it was typed.
 _PLACES = ("objective", "storage", "dir", "cwd", "ray_address", "warm_start", "extends")
-TEXT_KEYS = (*_PLACES, "command", "metric", "name", "ignore")
+TEXT_KEYS = (*_PLACES, "command", "metric", "name", "ignore", "ship")
 
 _DEFAULT_NAMES = {"sampler": "tpe", "pruner": "median"}
 _BY_PARAMETER = ("search_space", "fixed_params", "x0", "when")

@@ -42,6 +42,7 @@ class Provision:
 
     def provide(self, node: str, copy: ProjectCopy) -> Sight:
         """On a thread of its own for each new supervisor. `Refused` rules the node out."""
+        copy.hold_store()
         extent, sweep = self._extent, str(self._extent.plan.dir)
         shared = _shared([sweep, *extent.anchors], copy, unique=[sweep, *extent.working])
         unseen = [path for path in extent.anchors if path not in shared]

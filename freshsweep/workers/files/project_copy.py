@@ -21,7 +21,6 @@ from freshsweep.system.file_trees import is_out_of_space
 from freshsweep.wire.messages import Launch
 from freshsweep.wire.plan import Command, FromCaller, Plan, Shipped
 from freshsweep.wire.relocation import Relocation, Sight
-from freshsweep.workers.files.project_cleanup import remove_stores_later
 from freshsweep.workers.files.project_sight import fingerprint
 from freshsweep.workers.files.project_unpacking import CODE, FILES, ArchiveLayout, unpack
 
@@ -49,6 +48,9 @@ class ProjectCopy:
     def _folder(self) -> Path:
         return Path(os.path.realpath(self._store), f"project-{self._name}")
 
+    def hold_store(self) -> None:
+        self._held.enter_context(node_store.hold_in_an_actor(self._store))
+
     def sees(self, paths: list[str]) -> list[bool]:
         return list(map(os.path.exists, paths))
 
@@ -58,8 +60,6 @@ class ProjectCopy:
     def wants(self, name: str, size: int) -> bool:
         """Whether the archive has to be sent. It waits while another supervisor receives it."""
         self._name, self._size = name, size
-        self._held.enter_context(remove_stores_later(self._launch.env))
-        self._held.enter_context(node_store.hold(self._store))
         with self._refusing():
             node_store.check_own(self._store)
             lock = self._receiving.enter_context(self._folder.with_suffix(".lock").open("wb"))
@@ -111,8 +111,7 @@ class ProjectCopy:
         with suppress(OSError):
             self._receiving.close()
         self._held.close()
-        if self._name:
-            node_store.remove_unheld(self._launch.env)
+        node_store.remove_unheld(self._launch.env)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

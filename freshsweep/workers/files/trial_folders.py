@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from freshsweep.model.paths import SweepPaths
 from freshsweep.system import file_trees, node_store
 from freshsweep.system.folder_entries import Entries, entries_of, looks_like_a_stream, state_of
 from freshsweep.system.trial_files import LOG_NAME, TrialFiles
@@ -59,9 +60,8 @@ class TrialFolders:
 
     @cached_property
     def _root(self) -> Path:
-        self._held.enter_context(node_store.hold(self._place))
+        self._held.enter_context(node_store.hold_in_an_actor(self._place))
         node_store.check_own(self._place)
-        node_store.remove_once_unheld(self._place)
         return Path(self._place)
 
     def adopt(self, launch: Launch, sight: Sight) -> Launch:
@@ -70,11 +70,15 @@ class TrialFolders:
         if sight.sweep:
             return launch
         (own := self._root / "sweep").mkdir()
-        self._moved = self._moved.adding(self._home, own)
+        is_the_projects = self._moved.there(str(self._home)) != str(self._home)  # As with `dir: .`
+        below = SweepPaths(Path()).trials if is_the_projects else ""
+        self._moved = self._moved.adding(self._home / below, own / below)
         plan = replace(launch.plan, dir=own, moved=self._moved)
         return replace(launch, plan=plan, mails_output=True)
 
     def placed(self, task: Task) -> Task:
+        if not task.is_away:
+            return replace(task, moved=self._moved)
         (folder := self._root / self._folder(task.key)).mkdir(parents=True, exist_ok=True)
         return replace(task, folder=folder, moved=self.relocation(task.key))
 

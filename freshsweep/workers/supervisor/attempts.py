@@ -209,8 +209,7 @@ class Attempts:
             return False
         if self._plan.ranks and not task.meeting:
             task = dataclasses.replace(task, meeting=new_meeting(self._launch))
-        if task.is_away:
-            task = self._folders.placed(task)
+        task = self._folders.placed(task)
         files = TrialFiles(self._plan.dir, task.key[0])
         log = (
             MailedLog(task.key, self._mailbox) if task.mails_output else files.open_log(task.key[1])

@@ -1,5 +1,4 @@
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,7 +92,7 @@ class Shipment:
 @pytest.fixture
 def shipment(tmp_path, monkeypatch):
     monkeypatch.setattr(extent.Extent, "_editable", [])
-    monkeypatch.setattr(project_copy, "remove_stores_later", nullcontext)
+    monkeypatch.setattr(project_copy.node_store, "hold_in_an_actor", project_copy.node_store.hold)
     yield (shipment := Shipment(tmp_path))
     for copy in shipment.copies:
         copy.close()

@@ -20,7 +20,6 @@ from freshsweep.trials.shipping.pickling import ScriptUnpickler, pickled
 from freshsweep.wire.plan import Command, Shipped
 from freshsweep.wire.relocation import Relocation, Sight
 from freshsweep.workers.files import project_copy
-from freshsweep.workers.files.project_cleanup import remove_stores_later
 from freshsweep.workers.files.project_sight import fingerprint
 from freshsweep.workers.files.project_unpacking import unpack
 from freshsweep.workers.files.project_writes import stray_files
@@ -84,10 +83,11 @@ def test_each_node_gets_one_snapshot_once_and_removes_it(shipment, monkeypatch):
 
 
 def test_the_store_of_a_supervisor_that_has_died_is_removed(tmp_path):
-    store = node_store.folder_of("run", env := {"TMPDIR": str(tmp_path)})
-    with remove_stores_later(env), node_store.hold(store):
+    store = node_store.folder_of("run", {"TMPDIR": str(tmp_path)})
+    with node_store.hold(store):  # As by a template, which dies later.
+        node_store.hold_in_an_actor(store).close()
         assert os.path.isdir(store)
-    until(lambda: not os.path.exists(store))
+    until(lambda: not os.listdir(tmp_path))
 
 
 def test_a_full_disk_rules_the_node_out_and_leaves_nothing(shipment, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 
 from freshsweep.orchestrator.transfer import away_folder, carrier
 from freshsweep.orchestrator.transfer.away_folder import AwayFolder, GivenUp, NotWhole, Throughput
+from freshsweep.system import node_store
 from freshsweep.system.folder_entries import entries_of, state_of
 from freshsweep.wire.calls import Rest
 from freshsweep.wire.messages import Call, Descent, Down, Launch, Task
@@ -26,6 +27,7 @@ KEY = (3, 1)
 def _quick(monkeypatch):
     monkeypatch.setattr(spans, "BATCH_BYTES", 64)
     monkeypatch.setattr(os, "fsync", lambda file: None)
+    monkeypatch.setattr(node_store, "hold_in_an_actor", node_store.hold)
 
 
 class Attempt:
@@ -39,7 +41,9 @@ class Attempt:
 
     def start(self):
         self.folder.send_out()
-        self.away = [node.placed(Task(self.key, 0, b"")).folder for node in self.nodes]
+        self.away = [
+            node.placed(Task(self.key, 0, b"", is_away=True)).folder for node in self.nodes
+        ]
         self.nodes[0].activity = lambda key: Activity([os.getpid()])
         return self.away[0]
 
@@ -241,7 +245,9 @@ def test_a_segment_starts_from_its_parent_or_not_at_all(tmp_path):
     fill(parent, model="parent")
     fill(attempt.home, model="an earlier attempt's", stale="")
     assert next(carried(attempt, SendOut(KEY, (0,), Descent(1, True)))).failure is None
-    assert contents(attempt.nodes[0].placed(Task(KEY, 0, b"")).folder) == {"model": "parent"}
+    assert contents(attempt.nodes[0].placed(Task(KEY, 0, b"", is_away=True)).folder) == {
+        "model": "parent"
+    }
     failure = next(carried(attempt, SendOut((3, 2), (0,), Descent(2, True)))).failure
     assert "The files of trial 2 cannot be copied" in failure.result.failure.message
     assert isinstance(next(carried(attempt, SendOut(KEY, (7,), None))).failure, Down)
