@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from freshsweep.orchestrator.transfer import differences
@@ -14,9 +16,11 @@ from freshsweep.system.trial_files import LOG_NAME, TrialFiles
 from freshsweep.wire.messages import Key
 from freshsweep.wire.transfers import Ending
 from freshsweep.workers.files import spans
+from freshsweep.workers.files.spans import FileSpan
 from freshsweep.workers.files.staging import FolderChanges, Staging
 from freshsweep.workers.files.trial_folders import FolderLook, TrialFolders
 
+_BATCHES_AT_ONCE = 3
 _A_FILE_S = 0.0002
 _LOOK_AGAIN_S = 0.02
 _FIRST_REPORT_S = 0.5
@@ -69,13 +73,16 @@ class AwayFolder:
     def send_out(self) -> None:
         entries = entries_of(self._files.folder)
         entries.pop(LOG_NAME, None)
-        for batch in spans.batches(entries, entries):
-            pieces = spans.read(self._files.folder, batch)
-            for part in self._parts:
-                self._go_on()
-                part.write(self._key, pieces)
-        if entries:
-            self._agreed = [part.commit(self._key, entries) for part in self._parts]
+        if not entries:
+            return
+        for part in self._parts:
+            part.expect(self._key)
+
+        def send(part: TrialFolders, batch: list[FileSpan]) -> None:
+            part.write(self._key, spans.read(self._files.folder, batch))
+
+        self._copy(send, product(self._parts, spans.batches(entries, entries)))
+        self._agreed = [part.commit(self._key, entries) for part in self._parts]
 
     def bring_checkpoint(self, allowed_s: float, release: Callable[[], None]) -> float:
         """Gives 0, or else the time that it would need. `release` lets the trial go on."""
@@ -154,18 +161,33 @@ class AwayFolder:
 
     @contextmanager
     def _fetched(self, found: Difference) -> Iterator[Staging]:
+        batches = [
+            (part, batch)
+            for index, part in enumerate(self._parts)
+            for batch in spans.batches(found.changes.entries, found.names_from(index))
+        ]
         staging, began = Staging(self._files.folder), time.monotonic()
         try:
-            for index, part in enumerate(self._parts):
-                names = {name for name, origin in found.origins.items() if origin == index}
-                for batch in spans.batches(found.changes.entries, names):
-                    self._go_on()
-                    staging.write(part.read(self._key, batch))
+            self._copy(lambda part, batch: staging.write(part.read(self._key, batch)), batches)
             if found.changes.size >= spans.BATCH_BYTES:
                 self._speed.bytes_a_second = found.changes.size / (time.monotonic() - began)
             yield staging
         finally:
             staging.discard()
+
+    def _copy(
+        self,
+        copy: Callable[[TrialFolders, list[FileSpan]], None],
+        batches: Iterable[tuple[TrialFolders, list[FileSpan]]],
+    ) -> None:
+        """A few at once, so that neither a disk nor the network waits for the other."""
+
+        def step(job: tuple[TrialFolders, list[FileSpan]]) -> None:
+            self._go_on()
+            copy(*job)
+
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as threads:
+            list(threads.map(step, batches))
 
     def _commit(self, staging: Staging, changes: FolderChanges) -> None:
         staging.seal(changes, is_durable=True)

@@ -15,6 +15,9 @@ class Difference(NamedTuple):
     origins: dict[str, int]
     """The part that each of its entries comes from."""
 
+    def names_from(self, part: int) -> set[str]:
+        return {name for name, origin in self.origins.items() if origin == part}
+
 
 def difference(before: Sequence[Entries], now: Sequence[Entries]) -> Difference:
     """What all parts have done, each to its own copy. Where they disagree the first is right."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from freshsweep.system.folder_entries import Entries
 from freshsweep.workers.files.staging import Piece
 
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 4 << 20
 _MOST_SPANS = 2000
 
 

@@ -19,6 +19,7 @@ from freshsweep.system.folder_entries import Entries, FolderEntry
 from freshsweep.system.trial_files import LOG_NAME
 
 _PREFIX, _LIST = ".arriving-", "changes.json"
+_TO_WRITE = os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC
 
 
 class FolderChanges(NamedTuple):
@@ -43,8 +44,9 @@ class Staging:
         self._place.mkdir(parents=True)
 
     def write(self, pieces: Sequence[Piece]) -> None:
+        """In any order, and from several threads."""
         for number, offset, data in pieces:
-            with open(self._place / f"{number:d}", "r+b" if offset else "wb") as file:
+            with open(os.open(self._place / f"{number:d}", _TO_WRITE, 0o600), "wb") as file:
                 file.seek(offset)
                 file.write(data)
 

@@ -91,14 +91,14 @@ class TrialFolders:
         """A late removal must not hit the next attempt's."""
         return Path(self._place, f"attempt-{key[1]}", str(key[0]))
 
+    def expect(self, key: Key) -> None:
+        self._arriving[key] = Staging(self._root / self._folder(key))
+
     def write(self, key: Key, pieces: Sequence[Piece]) -> None:
-        if key not in self._arriving:
-            self._arriving[key] = Staging(self._root / self._folder(key))
         self._arriving[key].write(pieces)
 
     def commit(self, key: Key, entries: Entries) -> Entries:
         """Gives the entries as they are here."""
-        self.write(key, [])
         staging = self._arriving[key]
         staging.seal(FolderChanges(_linking(entries, self._moved.there), []), is_durable=False)
         staging.commit()
