@@ -20,7 +20,7 @@ from pathlib import Path
 
 from tests.support.chaos import Chaos
 from tests.support.chaos_faults import MIX, NETWORK_MIX, StallingPostgres, StallingSqlite
-from tests.support.chaos_network import NetworkChaos
+from tests.support.chaos_network import RAY_ENV, NetworkChaos
 from tests.support.network import Network, is_allowed
 from tests.support.postgres import Postgres
 from tests.support.silent_proxy import SilentProxy
@@ -45,11 +45,10 @@ def sweep_on_a_network(seed, faults):
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     project, witness = folder / "project", folder / "witness"
     project.mkdir()
-    with Network(shared=[folder]) as network:
+    with Network(shared=[folder], ray_env=RAY_ENV) as network:
         chaos = NetworkChaos(project, StallingSqlite(folder), seed, network, witness)
         damage = chaos.run(faults)
-    title = f"Network: {chaos.trials} trials, {chaos.resumed()} attempts from a checkpoint"
-    return conclude(title, folder, chaos, faults, damage)
+    return conclude(f"Network: {chaos.summary()}", folder, chaos, faults, damage)
 
 
 def conclude(title, folder, chaos, faults, damage):

@@ -8,6 +8,8 @@ from tests.support.chaos_witness import Witness
 from tests.support.family import find
 
 NODES, _CPUS = 3, 2
+RAY_ENV = {"RAY_health_check_period_ms": "3000", "RAY_health_check_failure_threshold": "10"}
+"""With twice Ray's usual patience, so that it outlasts some cuts that the driver does not."""
 _CUTS_S = {"blink": (0.2, 10), "cut": (26, 40)}  # The driver gives a supervisor up after 25 s.
 
 
@@ -27,9 +29,12 @@ class NetworkChaos(Chaos):
         keys = self._witness.project(self._folder, steps=10, seconds_a_file=0.1)
         return keys | {"parallel": NODES * _CPUS}
 
-    def resumed(self):
-        """How many attempts started from a checkpoint."""
-        return sum(bool(start["lineage"]) for start in self._witness.saw("start"))
+    def summary(self):
+        resumed = sum(bool(start["lineage"]) for start in self._witness.saw("start"))
+        return (
+            f"{self.trials} trials, {resumed} attempts from a checkpoint,"
+            f" {len(self._witness.torn_first_saves())} first saves torn by a crash"
+        )
 
     def run(self, faults):
         return super().run([*faults, ("rest", "node")])

@@ -20,7 +20,8 @@ _HARMS = (
 
 
 def _name(worker):
-    return f"{worker.node}:{worker.pid}"
+    """A host whose Ray has started again has a suffix in the records."""
+    return f"{worker.node.partition('-')[0]}:{worker.pid}"
 
 
 class Witness:
@@ -50,26 +51,45 @@ class Witness:
         for file in set(self.folder.glob(f"{host.name}-{trial}-*")) - files:
             file.unlink()
 
+    def _events(self):
+        return map(json.loads, (self.folder / "events").read_text().split("\n")[:-1])
+
     def saw(self, event, host=None, trial=None):
-        lines = (self.folder / "events").read_text().split("\n")[:-1]
         return [
             told
-            for told in map(json.loads, lines)
+            for told in self._events()
             if told["event"] == event
             and trial in (None, told["trial"])
             and (host is None or told["attempt"].startswith(f"{host.name}:"))
         ]
 
+    def torn_first_saves(self):
+        """The trials that crashed within a save before any report, and then found it half written.
+
+        A shared disk would keep that too, and it replaces no checkpoint.
+        """
+        reported, torn = set(), set()
+        for told in self._events():
+            if told["event"] == "report":
+                reported.add(told["trial"])
+            elif told["event"] == "start" and told["lineage"] is None:
+                torn |= {told["trial"]} - reported
+        return torn
+
     def damage(self, sweep, records):
         """Every figure should be 0."""
-        starts, ends = ({}, {})
+        starts, ends, torn_first_saves = {}, {}, self.torn_first_saves()
         for event, by_trial in (("start", starts), ("end", ends)):
             for told in self.saw(event):
                 by_trial.setdefault(told["trial"], {})[told["attempt"]] = told
         harms = Counter(dict.fromkeys(_HARMS, 0))
         for record in (record for record in records if record.outcome == "complete"):
             folder = sweep / "trials" / str(record.number)
-            harms.update(_harms(record, folder, starts[record.number], ends[record.number]))
+            own = starts[record.number]
+            harms.update(_harms(record, folder, own, ends.get(record.number, {})))
+            has_crashed = any(attempt.end == "crashed" for attempt in record.history)
+            if not (has_crashed and record.number in torn_first_saves):
+                harms["torn or mixed starts"] += sum(s["lineage"] is None for s in own.values())
         names = {str(record.number) for record in records}
         strays = [path for path in (sweep / "trials").iterdir() if path.name not in names]
         return {**harms, "stray folders": len(strays)}
@@ -77,8 +97,6 @@ class Witness:
 
 def _harms(record, folder, starts, ends):
     for start in starts.values():
-        if start["lineage"] is None:
-            yield "torn or mixed starts"
         if start["params"] != [record.params["x"], record.params["y"]]:
             yield "changed between attempts"
     # In the driver's order, since a node that was cut off may start an old attempt late.

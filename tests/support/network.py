@@ -200,8 +200,9 @@ class Host(_Namespaces):
             (far, ["wirefilter", "-v", f"{hub}:tap://{far}", "-d", f"{ms}+{jitter_ms}"]),
         ):
             # Each reads commands, and ends when its input does.
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
-            process = subprocess.Popen([*self._switch.prefix, *command], **pipes)
+            with open(self._network.folder / "vde.log", "ab") as log:
+                pipes = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+                process = subprocess.Popen([*self._switch.prefix, *command], **pipes)
             self._delayer.enter_context(process)
             self._delayer.callback(process.kill)
             until(lambda tap=tap: "LOWER_UP" in self._switch.run("ip", "link", "show", tap), 30)
