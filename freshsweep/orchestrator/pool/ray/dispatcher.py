@@ -145,7 +145,7 @@ class Dispatcher:
         if not self._open.address:  # An embedded Ray has room; the driver replaces a stuck one.
             if objections:
                 raise Refused("\n".join(objections))
-        elif not self._wanted or any(actor.node for actor in self._actors.values()):
+        elif not self._wanted or any(actor.has_room for actor in self._actors.values()):
             self._waiting.end()
         elif text := self._waiting.explain(
             self._shape, nodes.usable, objections, can_grow=nodes.can_grow

@@ -42,6 +42,11 @@ class Reservation:
         """None while it waits for room anywhere."""
         return self.node or self.request.node
 
+    @property
+    def has_room(self) -> bool:
+        """A group's room is reserved before its actors are asked for."""
+        return self.node is not None or self.group is not None
+
 
 class Reservations:
     def __init__(self, request: Open, nodes: Nodes, start: Callable[[int], None]) -> None:
