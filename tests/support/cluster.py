@@ -63,9 +63,9 @@ class Cluster:
             self.kill(node)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def add(self, cpus, gpus=0, env=None, host=None):
+    def add(self, cpus, gpus=0, env=None, host=None, prefix=()):
         """The first node is the head."""
-        ip, prefix = (host.address, host.prefix) if host else ("127.0.0.1", ())
+        ip, prefix = (host.address, host.prefix) if host else ("127.0.0.1", prefix)
         if host:
             self._variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
             if not host.path(self._scratch).exists():
