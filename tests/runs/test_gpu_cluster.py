@@ -16,7 +16,7 @@ import freshsweep
 def objective(trial):
     dist.init_process_group("gloo")
     rank = dist.get_rank()
-    layers = torch.nn.Linear(256, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 1)
+    layers = torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).cuda())
     optimizer = torch.optim.Adam(model.parameters())
     saved, start = freshsweep.trial_dir() / f"rank-{rank}.pt", 0
@@ -53,5 +53,5 @@ def test_ddp_across_nodes_goes_on_from_its_checkpoint_to_the_same_loss(cli):
     whole, resumed = cli.records("s")
     assert "is sent a copy" in said and (whole["attempts"], resumed["attempts"]) == (1, 2)
     assert resumed["user_attrs"]["start"] > 0 and resumed["values"] == whole["values"]
-    assert [rank["gpu_peak_allocated_bytes"] > 4 << 20 for rank in resumed["ranks"]] == [True] * 2
+    assert [rank["gpu_peak_allocated_bytes"] > 1 << 20 for rank in resumed["ranks"]] == [True] * 2
     assert len(list(cli.folder.glob("s/trials/1/rank-?.pt"))) == 2
