@@ -84,7 +84,7 @@ def stop_sweep(stored: StoredSweep, *, drain: bool) -> None:
 
 def change(stored: StoredSweep, arguments: Sequence[str]) -> None:
     config = (stored.header and stored.header.config) or {}
-    values = read_changes(arguments, config.get("gpus", "auto"))
+    values = read_changes(arguments, config.get("gpus", "auto"), config.get("nodes", 1))
     check_not_bred(values, config.get("population"))
     _ask_or_leave(stored, SweepRequest(action="set", values=values), "starts with these values")
 

@@ -27,8 +27,13 @@ class AtOnce(NamedTuple):
 
     least: int
     most: int | None
+    nodes: int = 1
+    """Of each trial."""
 
     def __str__(self) -> str:
+        return self._count() + f", each on {self.nodes} nodes" * (self.nodes > 1)
+
+    def _count(self) -> str:
         if self.most is None:
             return "as many at once as the cluster has room for"
         if self.least == self.most:

@@ -54,7 +54,7 @@ class Parts:
         running = [part for part in trial.parts if not part.end]
         for part in running:
             if part.unsent:
-                part.end = Ended(trial.key, result)
+                part.end = Ended(trial.key, result, follows=True)
             else:
                 self._pool.send(part.supervisor.id, Stop(trial.key, result))
         if running:
@@ -62,6 +62,9 @@ class Parts:
 
     def ended(self, trial: ActiveTrial, part: Part, end: Ended | Down) -> None:
         """A part that fails stops the others."""
+        before = (other.end.result for other in trial.parts if isinstance(other.end, Ended))
+        if isinstance(end, Ended) and any(one.outcome != "complete" for one in before):
+            end = replace(end, follows=True)
         part.end, trial.withheld = end, []
         result = end.result if isinstance(end, Ended) else lost(end.reason)
         if result.outcome != "complete" and not all(other.end for other in trial.parts):

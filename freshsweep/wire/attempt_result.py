@@ -17,6 +17,8 @@ class Failure:
     """An exception's class, a signal's name, or a word such as "Timeout"."""
     message: str
     traceback: str = ""
+    names_its_rank: bool = field(default=False, kw_only=True)
+    """A launcher such as torchrun has ranks of its own."""
     origin: str = ""
     """The file and line that raised."""
     classes: tuple[str, ...] = ()

@@ -25,10 +25,11 @@ def _decisive(results: Mapping[int, Result]) -> int:
     return min(endings, key=lambda key: is_echo(results[key]), default=0)
 
 
-def verdict(results: Mapping[int, Result]) -> Result:
-    """`results` are by rank, in the order of their arrival."""
-    result = results[rank := _decisive(results)]
-    if rank and result.failure:
+def verdict(results: Mapping[int, Result], first_rank: int = 0) -> Result:
+    """`results` are by rank within one part, in the order of their arrival."""
+    result = results[local := _decisive(results)]
+    rank = first_rank + local
+    if rank and result.failure and not result.failure.names_its_rank:
         message = f"{result.failure.message} (rank {rank})"
         return replace(result, failure=replace(result.failure, message=message))
     return result
@@ -37,7 +38,9 @@ def verdict(results: Mapping[int, Result]) -> Result:
 def fold_parts(ends: Sequence[Ended]) -> tuple[Ended, int]:
     """The end of the whole attempt, and the index of the part whose result stands."""
     results = [end.result for end in ends]
-    index = _decisive(dict(enumerate(results)))
+    index = _decisive(
+        {i: results[i] for i in sorted(range(len(ends)), key=lambda i: ends[i].follows)}
+    )
     whole = replace(
         ends[index],
         result=fold(results[index], results),

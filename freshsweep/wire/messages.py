@@ -335,6 +335,8 @@ class Ended:
     writes: Writes = Writes()
     is_blocked: bool = False
     """It could not begin, for a cause that would stop other trials too."""
+    follows: bool = False
+    """The driver sets it if another part had failed, or was pruned, before this one ended."""
 
 
 @dataclass(frozen=True)

@@ -261,7 +261,7 @@ class PairsWithABadNode(ScriptedCluster):
         return [News(*one) for one in news]
 
 
-@pytest.mark.parametrize("bad", [0])
+@pytest.mark.parametrize("bad", [0, 1])
 def test_a_node_that_fails_its_group_is_left_out_and_its_partner_is_not(sweep, bad):
     records = sweep(pool := PairsWithABadNode(bad), trials=8, nodes=2)
     assert {record.outcome for record in records} == {"complete"}

@@ -1,4 +1,5 @@
 from freshsweep.model.record import Finding, Memory
+from freshsweep.trials.command.rank_errors import RankErrors
 from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.folding import fold, fold_parts, verdict
 from freshsweep.wire.messages import Ended
@@ -22,6 +23,21 @@ def test_a_ranks_complaint_about_a_peer_gives_way_to_the_peers_own_failure():
 def test_so_does_a_parts():
     whole, index = fold_parts([Ended((0, 1), ECHO), Ended((0, 1), deaths.crashed(-11, ""))])
     assert (whole.result.failure.kind, index) == ("SIGSEGV", 1)
+
+
+def test_of_two_parts_that_fail_the_earlier_stands_with_its_rank_in_the_whole_trial():
+    cause = verdict({0: deaths.crashed(-11, "")}, first_rank=4)
+    later = Ended((0, 1), deaths.crashed(-6, ""), follows=True)
+    whole, index = fold_parts([later, Ended((0, 1), cause)])
+    assert index == 1 and whole.result.failure.message.endswith("(rank 4)")
+
+
+def test_under_a_launcher_the_failure_names_the_rank_that_raised():
+    errors = RankErrors()
+    errors.feed(b"[rank2]: RuntimeError: Connection closed by peer\n[rank3]: Val")
+    errors.feed(b"ueError: no\n")
+    result = verdict({0: Result("error", failure=errors.failure(1, ""))}, first_rank=1)
+    assert result.failure.message == "it exited with status 1 after ValueError: no (rank 3)"
 
 
 def test_parts_fold_to_what_their_ranks_would_on_one_supervisor():

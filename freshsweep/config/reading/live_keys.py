@@ -23,17 +23,18 @@ def read_keys(
     return typed
 
 
-def read_changes(arguments: Sequence[str], gpus: object) -> dict[str, Any]:
+def read_changes(arguments: Sequence[str], gpus: object, nodes: int = 1) -> dict[str, Any]:
     takes = f"{', '.join(LIVE_KEYS)}. For any other key, stop the sweep and resume"
     typed = read_keys(arguments, "set", LIVE_KEYS, takes)
     if typed.get("trials", 1) is None:
         raise Refused("trials needs a number, such as trials=200.")
-    return checked_changes(typed, gpus)
+    return checked_changes(typed, gpus, nodes)
 
 
-def checked_changes(values: Mapping[str, Any], gpus: object) -> dict[str, Any]:
-    """As a config would hold them, for a sweep with that value of `gpus`."""
-    config = refusing(lambda: Config.model_validate({"objective": "a:b", "gpus": gpus, **values}))
+def checked_changes(values: Mapping[str, Any], gpus: object, nodes: int) -> dict[str, Any]:
+    """As a config would hold them, for a sweep with those values of `gpus` and `nodes`."""
+    keys = {"objective": "a:b", "gpus": gpus, "nodes": nodes, **values}
+    config = refusing(lambda: Config.model_validate(keys))
     return {key: getattr(config, key) for key in values}
 
 

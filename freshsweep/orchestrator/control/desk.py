@@ -125,8 +125,9 @@ class Desk:
         return f"Trial {number} had already ended, as {outcome or 'failed'}."
 
     def _set(self, request: SweepRequest, driver: RunningDriver | None) -> str:
-        values = checked_changes(request.values, self._changes.settings.gpus)
-        check_not_bred(values, self._changes.settings.population)
+        settings = self._changes.settings
+        values = checked_changes(request.values, settings.gpus, settings.nodes)
+        check_not_bred(values, settings.population)
         self._changes.apply(values)
         self.recount(driver)
         answer = f"Set {in_words(values)}."

@@ -45,7 +45,7 @@ class Usage:
             return None
         hints, settings = [], plan.settings
         can_reuse = not (plan.ranks or isinstance(plan.objective, Command))
-        alone = settings.per_gpu == 1 and settings.gpus in ("auto", 1)
+        alone = settings.per_gpu == 1 and settings.gpus in ("auto", 1) and plan.parts == 1
         if (
             alone
             and self.pulses

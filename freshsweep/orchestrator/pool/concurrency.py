@@ -12,7 +12,7 @@ from freshsweep.wire.plan import Plan
 def at_once(settings: Settings, ranks: int | None, trials: float, *, is_cluster: bool) -> AtOnce:
     limit = math.inf if settings.parallel == "auto" else settings.parallel
     if is_cluster:
-        return AtOnce(1, None if limit == math.inf else int(min(limit, trials)))
+        return AtOnce(1, None if limit == math.inf else int(min(limit, trials)), settings.nodes)
     cards = len(local_gpus(settings.gpus))
     cpus = embedded.slots_for(settings, ranks, cards) * settings.cpus
     node = sizing.Node("", cpus, cards, cpus, cards)

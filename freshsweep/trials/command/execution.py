@@ -20,6 +20,7 @@ from freshsweep.trials import context, outcomes
 from freshsweep.trials.command.metric_reader import MetricReader
 from freshsweep.trials.command.printed_rests import PrintedRests
 from freshsweep.trials.command.program_gauge import ProgramGauge
+from freshsweep.trials.command.rank_errors import RankErrors
 from freshsweep.trials.command.relay import Relay, connect
 from freshsweep.trials.command.script import PRUNE_SIGNAL, Script, resolve_python
 from freshsweep.trials.forwarding import ForwardingTrial
@@ -68,6 +69,7 @@ class CommandRun:
         self._rests = LINK.rests and PrintedRests(LINK.rests)
         self._pid: int | None = None
         self._tail = b""
+        self._rank_errors = RankErrors()
         self._stop_at: float | None = None
         self._script_pid: int | None = None
 
@@ -147,6 +149,7 @@ class CommandRun:
         with open(1, "wb", closefd=False) as log:
             log.write(data)
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._rank_errors.feed(data)
         self._take(self._reader.feed(data))
         return bool(data)
 
@@ -190,7 +193,7 @@ class CommandRun:
             return Result("crashed", failure=failure)
         if status > 0:
             exhausted = exhausted_in_output(text)
-            failure = Failure("CommandFailed", f"it exited with status {status}", lines)
+            failure = self._rank_errors.failure(status, lines)
             return Result("oom" if exhausted else "error", failure=failure, exhausted=exhausted)
         if self._task.rank:
             return Result("complete")

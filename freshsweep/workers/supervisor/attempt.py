@@ -19,6 +19,8 @@ from freshsweep.workers.supervisor.write_meter import WriteMeter
 
 GRACE_S = 2.0
 """Between TERM and KILL, and for ranks to follow one that was pruned."""
+_CAUSE_PATIENCE_S = 10.0
+"""For the true cause, once another part has echoed it. A launcher takes seconds to exit."""
 _EXIT_PATIENCE_S = 600.0
 _HURRIED_EXIT_S = 10.0
 _SLOW_DRIVER_S = 1.0
@@ -57,6 +59,8 @@ class LocalAttempt:
         self._writes = WriteMeter(plan.root, [worker.pid for worker in workers])
         self._results: dict[int, Result] = {}
         self._imposed: Result | None = None
+        self._ordered: Result | None = None
+        self._obey_at = math.inf
         self._asked_at: float | None = None
         self._limit_s = plan.settings.trial_timeout or math.inf
         self._timed_from = self.assigned + start_s
@@ -66,12 +70,12 @@ class LocalAttempt:
 
     @property
     def next_alarm(self) -> float:
-        return min(self._deadline, self._signal_at)
+        return min(self._deadline, self._signal_at, self._obey_at)
 
     @property
     def is_untouched(self) -> bool:
         """It has not begun, and nobody has ended it."""
-        return self.begun is None and self._imposed is None
+        return self.begun is None and self._imposed is None and self._ordered is None
 
     @property
     def is_decided(self) -> bool:
@@ -141,6 +145,9 @@ class LocalAttempt:
         if self._asked_at is not None and now - self._asked_at > _SLOW_DRIVER_S:
             self.answered()
             self._asked_at = now
+        if self._ordered and now >= self._obey_at:
+            self._obey_at = math.inf
+            self.impose(self._ordered)
         if now >= self._deadline:
             self.impose(deaths.timed_out(self._limit_s))
         if now >= self._signal_at:
@@ -150,6 +157,15 @@ class LocalAttempt:
                     worker.retired = True
                     worker.kill(self._signum)
             self._signal_at, self._signum = now + GRACE_S, signal.SIGKILL
+
+    def stop(self, result: Result, *, has_other_parts: bool) -> None:
+        """The driver's order. Ranks get the time that they would get on one node, to be pruned
+        too or to give the true cause."""
+        wait_s = _CAUSE_PATIENCE_S if is_echo(result) else GRACE_S * (result.outcome == "pruned")
+        self._ordered, self._obey_at = result, time.monotonic() + wait_s
+        if not (wait_s and has_other_parts):
+            self._obey_at = math.inf
+            self.impose(result)
 
     def impose(self, result: Result) -> None:
         """End the ranks. The result stands unless they had one of their own by now."""
@@ -197,7 +213,7 @@ class LocalAttempt:
 
     def end(self) -> Ended:
         self.log.close()
-        result = self._imposed or verdict(self._results)
+        result = self._imposed or verdict(self._results, self.task.rank)
         if result.outcome == "timeout" and result.failure:
             stack = deaths.python_stack(self.log.ending())
             result = dataclasses.replace(

@@ -117,7 +117,7 @@ class Attempts:
                 attempt.answered()
                 attempt.workers[order.rank - attempt.task.rank].channel.post(order)
         elif attempt:
-            attempt.impose(order.result)
+            attempt.stop(order.result, has_other_parts=self._plan.parts > 1)
         elif task := next((task for task in self.waiting if task.key == order.key), None):
             self.waiting.remove(task)
             self._mailbox.emit(Ended(task.key, order.result))
