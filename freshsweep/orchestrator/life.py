@@ -57,7 +57,7 @@ class TrialLife:
         self.absences = Absences(plan, run.source)
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
-        self.parts = Parts(plan, pool)
+        self.parts = Parts(plan, pool, self._runs_again)
         self._run, self._plan, self._goal, self._code = run, plan, goal, code
         self._table, self._supervisors = table, supervisors
         self._ledger = Ledger(run, plan)
@@ -212,7 +212,7 @@ class TrialLife:
 
     def _conclude(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
         """`part` is the one whose result stands."""
-        result, worker = as_skipped(trial, ended.result), trial.entry.history[-1].worker
+        result = as_skipped(trial, ended.result)
         if (failure := result.failure) and (why := self.absence(str(failure), part.supervisor)):
             result = replace(result, failure=replace(failure, message=f"{failure.message}\n{why}"))
             self._run.warn_once(why)
@@ -226,13 +226,7 @@ class TrialLife:
             return
         self._objective_has_started = True
         self._learn(trial, ended, part)
-        was = retry.Circumstances(
-            retries_left=self._plan.settings.retries - trial.entry.crashes,
-            alone=trial.alone,
-            reused_worker=bool(worker and worker.trials_before),
-            shared_node=part.shared_node,
-        )
-        step = retry.next_step(ended, was)
+        step = self._next_step(trial, ended, part)
         may_be_doubted = step in ("finish", "retry") and not trial.stopped
         if may_be_doubted and self._doubts(trial, result, part.supervisor):
             step = "again"
@@ -250,6 +244,19 @@ class TrialLife:
         self._table.move(trial, Phase.QUEUED, why)
         if not ended.void:
             self._run.note(retry.explain(trial.number, result, step))
+
+    def _next_step(self, trial: ActiveTrial, ended: Ended, part: Part) -> retry.Step:
+        worker = trial.entry.history[-1].worker
+        was = retry.Circumstances(
+            retries_left=self._plan.settings.retries - trial.entry.crashes,
+            alone=trial.alone,
+            reused_worker=bool(worker and worker.trials_before),
+            shared_node=part.shared_node,
+        )
+        return retry.next_step(ended, was)
+
+    def _runs_again(self, trial: ActiveTrial, ended: Ended, part: Part) -> bool:
+        return not trial.stopped and self._next_step(trial, ended, part) != "finish"
 
     def absence(self, error: str, supervisor: SupervisorState | None) -> str | None:
         """Why the node lacks a file that the error names."""

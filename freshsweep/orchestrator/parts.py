@@ -1,6 +1,6 @@
 """The parts of an attempt: starting them in turn, stopping them, and seeing their files home."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from freshsweep.orchestrator.pool.interface import Pool
@@ -13,7 +13,6 @@ from freshsweep.wire.plan import Command, Plan
 from freshsweep.wire.transfers import (
     Abandon,
     BringHome,
-    Ending,
     SendOut,
     Transferred,
 )
@@ -22,7 +21,10 @@ from freshsweep.wire.transfers import (
 class Parts:
     """An attempt is over when none of its parts is open."""
 
-    def __init__(self, plan: Plan, pool: Pool) -> None:
+    def __init__(
+        self, plan: Plan, pool: Pool, runs_again: Callable[[ActiveTrial, Ended, Part], bool]
+    ) -> None:
+        self._runs_again = runs_again
         self.logs = MailedLogs(plan.dir)
         self._pool, self._ranks_a_part = pool, plan.ranks or 1
         self._is_command = isinstance(plan.objective, Command)
@@ -100,9 +102,21 @@ class Parts:
             return
         for part in trial.parts:
             part.is_sending = True
-        ending = _ending(fold_parts(ends)[0], self._is_command)
-        has_reported = bool(trial.responder and trial.responder.has_reports)
-        self._pool.transfer(BringHome(trial.key, ending, has_reported))
+        ended, cause = fold_parts(ends)
+        outcome, has_reported = (
+            ended.result.outcome,
+            bool(trial.responder and trial.responder.has_reports),
+        )
+        was_killed = ended.void or outcome in ("crashed", "oom", "timeout", "stopped")
+        order = BringHome(
+            trial.key,
+            has_failed=was_killed
+            or outcome == "error"
+            or (outcome == "pruned" and self._is_command),
+            is_doubted=ended.is_blocked or (was_killed and has_reported),
+            runs_again=ended.is_blocked or self._runs_again(trial, ended, trial.parts[cause]),
+        )
+        self._pool.transfer(order)
 
     def _close(self, trial: ActiveTrial) -> None:
         for part in trial.parts:
@@ -110,16 +124,6 @@ class Parts:
         if trial.is_away:
             self._pool.transfer(Abandon(trial.key))
         self.logs.end(trial.key)
-
-
-def _ending(ended: Ended, is_command: bool) -> Ending:
-    outcome = ended.result.outcome
-    if ended.void or outcome == "crashed":
-        return "crashed"
-    if outcome in ("timeout", "stopped"):
-        return "killed"
-    is_cut_short = outcome in ("error", "oom") or (outcome == "pruned" and is_command)
-    return "raised" if is_cut_short else "returned"
 
 
 def lost(reason: str) -> Result:

@@ -12,6 +12,8 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NEARLY_NOTHING = 1 << 20
+"""A disk with less free counts as full."""
 _FICLONE = 0x40049409  # Python names it from 3.12 on.
 
 

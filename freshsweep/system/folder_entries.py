@@ -3,10 +3,12 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+import psutil
 
 from freshsweep.system.file_trees import leads_to
 from freshsweep.system.user_code import digest
@@ -59,3 +61,22 @@ def state_of(entries: Entries) -> str:
     """A hash that changes with anything but the streams."""
     settled = sorted(item for item in entries.items() if not looks_like_a_stream(item[0]))
     return digest(ascii(settled).encode())
+
+
+class OpenForWriting(NamedTuple):
+    streams: set[str]
+    """Those that are only added to."""
+    others: set[str]
+
+
+def writers_of(pids: Iterable[int], folder: Path) -> OpenForWriting:
+    """The files in the folder that these processes have open for writing."""
+    found, prefix = OpenForWriting(set(), set()), f"{folder}/"
+    for pid in pids:
+        with suppress(psutil.Error, OSError):
+            for file in psutil.Process(pid).open_files():
+                if file.flags & (os.O_WRONLY | os.O_RDWR) and file.path.startswith(prefix):
+                    name = file.path.removeprefix(prefix)
+                    is_stream = file.flags & os.O_APPEND or looks_like_a_stream(name)
+                    (found.streams if is_stream else found.others).add(name)
+    return found

@@ -34,6 +34,8 @@ class ForwardingStorage(BaseStorage):
 
 def _forward(method: str) -> Callable[..., Any]:
     def forwarded(self: BaseStorage, *args: object, **kwargs: object) -> Any:
+        if method.endswith("_user_attr"):
+            args, kwargs = _converted((args, kwargs), LINK.moved.back)
         return LINK.call(calls.UseStorage(method, args, kwargs))
 
     return forwarded
@@ -79,7 +81,6 @@ class ForwardingTrial(optuna.Trial):
 
     def __init__(self, study: ForwardingStudy, task: Task) -> None:
         frozen: FrozenTrial = pickle.loads(task.trial)
-        self._moved = task.moved
         frozen.intermediate_values = {}  # A retry may report an earlier attempt's steps again.
         optuna_compat.set_up_trial(self, study, frozen)
         self.given_choices = {
@@ -90,14 +91,17 @@ class ForwardingTrial(optuna.Trial):
         """Of the parameters that it had before it started, which are those of `space`."""
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        """A choice may be a path in a node's copy of the project."""
+        choices = _converted(list(choices), LINK.moved.back) if LINK.moved.places else choices
         if not any(map(is_container, self.given_choices.get(name, ()))):
-            # A choice may be a path in the node's copy of the project.
-            at_home = [self._moved.back(one) if type(one) is str else one for one in choices]
-            value = super().suggest_categorical(name, at_home)
-            return self._moved.there(value) if type(value) is str else value
+            return _for_the_node(super().suggest_categorical(name, choices))
         with warnings.catch_warnings():
             quiet_about_containers()
-            return super().suggest_categorical(name, choices)
+            return _for_the_node(super().suggest_categorical(name, choices))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(_for_the_node(super().params))
 
     @property
     def relative_params(self) -> dict[str, Any]:
@@ -136,7 +140,7 @@ class ForwardingTrial(optuna.Trial):
         return bool(LINK.call(calls.ShouldPrune()))
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        LINK.call(calls.SetUserAttr(key, _for_the_driver(value, self._moved.back)))
+        LINK.call(calls.SetUserAttr(key, _converted(value, LINK.moved.back)))
         optuna_compat.known_of(self).user_attrs[key] = value
 
     def _need_one_objective(self, method: str) -> None:
@@ -180,14 +184,18 @@ def _as_asked(distribution: BaseDistribution, value: Any) -> list[Any]:
 optuna_compat.redirect_suggestions(ForwardingTrial, _ask_the_driver)
 
 
-def _for_the_driver(value: Any, back: Callable[[str], str]) -> Any:
-    """It has no use for a node's paths, and must not start CUDA by unpickling a tensor."""
+def _for_the_node(value: Any) -> Any:
+    return _converted(value, LINK.moved.there) if LINK.moved.places else value
+
+
+def _converted(value: Any, translate: Callable[[str], str]) -> Any:
+    """With its paths translated. A tensor leaves the GPU, or the driver would start CUDA."""
     if type(value) is str:
-        return back(value)
+        return translate(value)
     if type(value) is dict:
-        return {key: _for_the_driver(item, back) for key, item in value.items()}
+        return {key: _converted(item, translate) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_for_the_driver(item, back) for item in value)
+        return type(value)(_converted(item, translate) for item in value)
     if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
         return value.detach().cpu()
     return value

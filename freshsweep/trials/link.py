@@ -16,6 +16,7 @@ from freshsweep.trials.step_gauge import StepGauge
 from freshsweep.wire.calls import OneWay, ReportStep, Request, Rest, Saved, Score
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.messages import Call, Task
+from freshsweep.wire.relocation import Relocation
 
 _MARKS: dict[type, Literal["report", "rest", "saved"]] = {
     ReportStep: "report",
@@ -36,13 +37,14 @@ class Link:
         self.gauge.close()
         self.rests: Rests | None = None
         """Only where the trial's folder has to go home."""
+        self.moved = Relocation()
 
     def open(self, channel: Channel, task: Task, began: float | None = None) -> None:
         """`began` is the attempt's start by the monotonic clock, if that was not just now."""
         self.gauge = StepGauge(time.monotonic() if began is None else began, self.call)
         self._line = (channel, task, os.getpid())
         self._lock = threading.RLock()
-        self.rests = None
+        self.rests, self.moved = None, task.moved
         if task.folder and not (task.rank or task.descent):  # A segment always starts anew.
             self.rests = Rests(task.folder, not task.meeting, self.call)
 

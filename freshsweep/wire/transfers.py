@@ -1,12 +1,8 @@
 """What the driver has its pool do with the folder of an attempt that runs away from it."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from freshsweep.wire.messages import Call, Descent, Down, Ended, Key
-
-Ending = Literal["returned", "raised", "killed", "crashed"]
-"""All but the first may come in the middle of a write. After the last, the trial may run again."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +27,11 @@ class BringHome:
     """Every part has ended."""
 
     key: Key
-    ending: Ending
-    has_reported: bool
-    """In any of its attempts. Only then can it be known when its files were whole."""
+    has_failed: bool = False
+    """It may have done so in the middle of a write."""
+    is_doubted: bool = False
+    """It was killed, and its reports tell when its files were whole."""
+    runs_again: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from freshsweep.storage.lookup import find_sweep
 from tests.support.waiting import until
 
 TRAIN = """
@@ -16,7 +17,9 @@ import freshsweep
 def objective(trial):
     folder, gates = freshsweep.trial_dir(), Path(os.environ["GATES"])
     trial.set_user_attr("saved", str(folder / "state"))
-    (folder / "state").write_text(state := "whole " * 100)
+    trial.study.set_user_attr("last", str(folder))
+    (folder / "state").write_text("whole " * 100)
+    assert Path(trial.params["data"]).read_text() == "data"
     print("trained on", os.environ["NODE"], "from attempt", freshsweep.attempt())
     if trial.number == 0:
         (folder / "deep" / "empty").mkdir(parents=True)
@@ -37,8 +40,10 @@ import freshsweep
 
 def objective(trial):
     state = freshsweep.trial_dir() / "state"
+    at = list(os.fsencode(state.resolve()))
     if state.exists():
-        return float(state.read_text() == "whole " * 100)
+        return float(state.read_text() == "whole " * 100 and trial.user_attrs["at"] == at)
+    trial.set_user_attr("at", at)
     state.write_text("whole " * 100)
     while not os.path.exists(os.environ["GATES"] + "/open"):
         freshsweep.report(0.0)
@@ -87,8 +92,9 @@ def start(cli, *arguments):
 
 def test_logs_and_folders_come_home_and_the_nodes_end_clean(cluster, cli, gates):
     cli.write("train.py", TRAIN)
+    data = cli.write("data.csv", "data")
     driver, home = (
-        start(cli, "train.py:objective", "trials=3", "parallel=2"),
+        start(cli, "train.py:objective", "trials=3", "parallel=2", f"space.data.value={data}"),
         cli.folder / "s/trials",
     )
     until((home / "0/state").exists)
@@ -104,6 +110,8 @@ def test_logs_and_folders_come_home_and_the_nodes_end_clean(cluster, cli, gates)
     assert failed["error"].startswith(f"ValueError: see {home}/1/state")
     assert f'"{cli.folder}/train.py"' in failed["error"] and (home / "1/state").exists()
     assert last["user_attrs"]["saved"] == str(home / "2/state") and first["code"] == last["code"]
+    assert (home / "0/log.trial.txt").read_text() == "not the log"
+    assert find_sweep(cli.folder / "s").study.user_attrs["last"].startswith(str(home))
     assert sorted(os.listdir(home)) == ["0", "1", "2"]
     until(lambda: not any(node.stores() for node in cluster.nodes))
 

@@ -1,9 +1,12 @@
 """The driver and attempts whose folders are on their nodes, with a scripted pool."""
 
+import pickle
+
 import pytest
 
 from freshsweep.orchestrator.pool.interface import Arrived
 from freshsweep.wire.attempt_result import Failure, Result
+from freshsweep.wire.calls import ReportStep
 from freshsweep.wire.messages import Call, Down, Ended, Imported, Output, Reply, Task
 from freshsweep.wire.relocation import Sight
 from freshsweep.wire.transfers import Abandon, BringCheckpoint, BringHome, SendOut, Transferred
@@ -80,3 +83,21 @@ def test_if_one_part_cannot_see_the_folder_none_works_in_it(sweep):
     pool = Away([*joins(0, group=0), *blind(1, group=0)], done(FIRST), meet, ends, done(FIRST))
     sweep(pool, nodes=2)
     assert [order.is_away for _, order in pool.orders if isinstance(order, Task)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "retries", "is_doubted", "runs_again"),
+    [
+        ("error", 1, False, False),
+        ("oom", 1, True, False),
+        ("crashed", 0, True, False),
+        ("crashed", 1, True, True),
+    ],
+)
+def test_the_files_of_a_killed_attempt_are_doubted(sweep, outcome, retries, is_doubted, runs_again):
+    report = Call(FIRST, 0, 1, pickle.dumps(ReportStep(1.0, 0)), False, "report")
+    end = Ended(FIRST, Result(outcome, failure=Failure("Some", "cause")))
+    again = [done(SECOND), [completes(0, 2, 1.0)], done(SECOND)] * runs_again
+    pool = Away(blind(0), done(FIRST), [(0, report), (0, end)], done(FIRST), *again)
+    sweep(pool, retries=retries)
+    assert pool.orders[2][1] == BringHome(FIRST, True, is_doubted, runs_again)

@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from freshsweep.system.folder_entries import OpenForWriting
+from freshsweep.trials import rests as rests_module
 from freshsweep.trials.command import printed_rests
 from freshsweep.trials.rests import Rests
 from freshsweep.wire.calls import Saved
@@ -22,6 +24,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     monkeypatch.setattr(time, "sleep", (clock := Clock()).sleep)
+    monkeypatch.setattr(rests_module, "writers_of", lambda *_: OpenForWriting(set(), set()))
     monkeypatch.setattr(printed_rests, "descendants", lambda pid: [])
     return clock
 

@@ -9,9 +9,9 @@ from freshsweep.errors import Halted, Refused
 from freshsweep.model.record import TrialRecord
 from freshsweep.model.units import format_bytes
 from freshsweep.orchestrator.run import Run
+from freshsweep.system.file_trees import NEARLY_NOTHING
 
 _ADVICE = "The key keep limits how many trials keep their files, as in keep=3."
-_NEARLY_NOTHING = 1 << 20
 _SAYS_FULL = re.compile(
     r"No space left|quota exceeded|disk (is|may be) full|disk I/O error"
     r"|PytorchStreamWriter failed writing"
@@ -24,7 +24,7 @@ def say_if_full(run: Run, record: TrialRecord) -> None:
         return
     with suppress(OSError):
         free = shutil.disk_usage(run.folder).free
-        if free < _NEARLY_NOTHING or _SAYS_FULL.search(record.error or ""):
+        if free < NEARLY_NOTHING or _SAYS_FULL.search(record.error or ""):
             run.warn_once(
                 f"Trial {record.number} seems to have failed for a full disk or quota. The disk of"
                 f" {run.folder} has {format_bytes(free)} free. {_ADVICE}",

@@ -14,7 +14,7 @@ from freshsweep.orchestrator.transfer.differences import Difference
 from freshsweep.system.folder_entries import Entries, entries_of, looks_like_a_stream
 from freshsweep.system.trial_files import LOG_NAME, TrialFiles
 from freshsweep.wire.messages import Key
-from freshsweep.wire.transfers import Ending
+from freshsweep.wire.transfers import BringHome
 from freshsweep.workers.files import spans
 from freshsweep.workers.files.spans import FileSpan
 from freshsweep.workers.files.staging import FolderChanges, Staging
@@ -23,6 +23,8 @@ from freshsweep.workers.files.trial_folders import FolderLook, TrialFolders
 _BATCHES_AT_ONCE = 3
 _A_FILE_S = 0.0002
 _LOOK_AGAIN_S = 0.02
+_LONGEST_WAIT_S = 10.0
+_OPEN_AS_A_LOG_S = 5.0
 _FIRST_REPORT_S = 0.5
 """A rank that has not reported this long after rank 0 is taken not to report at all."""
 
@@ -53,6 +55,7 @@ class AwayFolder:
         self._agreed: list[Entries] = [{} for _ in parts]
         """Each part's entries when they were last the same as at home."""
         self._streams: set[str] = set()
+        self._open_since: dict[str, float] = {}
         self._first_look: float | None = None
         self._changing_home = threading.Lock()
         self._is_abandoned = False
@@ -71,12 +74,12 @@ class AwayFolder:
                 self._go_on()
 
     def send_out(self) -> None:
+        for index, part in enumerate(self._parts):
+            part.claim(self._key, may_wait=not index or self._key[1] > 1)
         entries = entries_of(self._files.folder)
         entries.pop(LOG_NAME, None)
         if not entries:
             return
-        for part in self._parts:
-            part.expect(self._key)
 
         def send(part: TrialFolders, batch: list[FileSpan]) -> None:
             part.write(self._key, spans.read(self._files.folder, batch))
@@ -87,7 +90,7 @@ class AwayFolder:
     def bring_checkpoint(self, allowed_s: float, release: Callable[[], None]) -> float:
         """Gives 0, or else the time that it would need. `release` lets the trial go on."""
         began = time.monotonic()
-        looks = self._looks_at_rest(began + allowed_s)
+        looks = self._looks_at_rest(began + min(allowed_s, _LONGEST_WAIT_S))
         self._streams = self._streams.union(*(look.streams for look in looks))
         found = differences.difference(self._agreed, [look.entries for look in looks])
         size, count = found.changes.size, len(found.changes.entries)
@@ -102,18 +105,15 @@ class AwayFolder:
             self._agreed = [look.entries for look in looks]
         return 0.0
 
-    def bring_last(self, ending: Ending, *, has_reported: bool) -> str:
+    def bring_last(self, order: BringHome) -> str:
         """Gives a remark if the folder keeps files that the attempt may have left half written."""
         looks = self._looks()
         found = differences.difference(self._agreed, [look.entries for look in looks])
         self._streams |= set(filter(looks_like_a_stream, found.changes.entries))
-        is_doubtful = has_reported and not all(look.is_as_reported for look in looks)
         changes, remark = found.changes, ""
-        is_torn = ending != "returned" and differences.has_shrunk(
-            self._agreed, found, self._streams
-        )
-        if is_torn or (ending in ("killed", "crashed") and is_doubtful):
-            found, changes, remark = self._sparing(found, may_run_again=ending == "crashed")
+        is_torn = order.has_failed and differences.has_shrunk(self._agreed, found, self._streams)
+        if (is_torn or order.is_doubted) and not all(look.is_as_reported for look in looks):
+            found, changes, remark = self._sparing(found, may_run_again=order.runs_again)
         if changes.entries or changes.removed:
             with self._fetched(found) as staging:
                 self._commit(staging, changes)
@@ -149,12 +149,21 @@ class AwayFolder:
             reports = [count for look in looks for count in look.reports]
             is_early = now < self._first_look + _FIRST_REPORT_S
             is_lagging = any(count < reports[0] for count in reports if count or is_early)
-            unfinished = [name for look in looks for name in look.unfinished]
+            unfinished = self._unfinished(looks, now)
             if not (unfinished or is_lagging):
                 return looks
             if now > deadline and (unfinished or not is_early):
                 raise NotWhole(*sorted(unfinished)[:1])
             time.sleep(_LOOK_AGAIN_S)
+
+    def _unfinished(self, looks: Sequence[FolderLook], now: float) -> set[str]:
+        """A text file that stays open is a log, whatever its name."""
+        names = {name for look in looks for name in look.unfinished}
+        self._open_since = {name: self._open_since.get(name, now) for name in names}
+        for name, since in self._open_since.items():
+            if name.endswith(".txt") and now > since + _OPEN_AS_A_LOG_S:
+                self._streams.add(name)
+        return names - self._streams
 
     def _settled(self, look: FolderLook) -> tuple[Entries, set[str]]:
         return {n: e for n, e in look.entries.items() if n not in self._streams}, look.unfinished
@@ -190,7 +199,7 @@ class AwayFolder:
             list(threads.map(step, batches))
 
     def _commit(self, staging: Staging, changes: FolderChanges) -> None:
-        staging.seal(changes, is_durable=True)
+        staging.seal(changes, is_at_home=True)
         with self._changing_home:
             self._go_on()
             staging.commit()

@@ -67,7 +67,7 @@ class Carrier:
 
     def _bring_checkpoint(self, carried: _Carried, call: Call) -> None:
         rest: Rest = pickle.loads(call.payload)
-        is_held = True
+        is_held, began = True, time.monotonic()
 
         def release(needed_s: float = 0.0) -> None:
             nonlocal is_held
@@ -79,7 +79,7 @@ class Carrier:
             release(carried.folder.bring_checkpoint(rest.allowed_s, release))
             carried.failing_since = None
         except Exception as error:
-            release(2 * rest.allowed_s)
+            release(2 * (time.monotonic() - began))
             carried.failing_since = since = carried.failing_since or time.monotonic()
             if time.monotonic() > since + _NEVER_WHOLE_S:
                 self._tell(Note(_no_checkpoint(call.key[0], error), topic="no checkpoint"))
@@ -100,7 +100,7 @@ def _send_out(folder: AwayFolder, order: SendOut) -> Transferred:
 
 def _bring_home(folder: AwayFolder, order: BringHome) -> Transferred:
     try:
-        remark = folder.bring_last(order.ending, has_reported=order.has_reported)
+        remark = folder.bring_last(order)
     except Exception as error:
         return _failed(order.key, "Its folder cannot be brought home from its node", error)
     return Transferred(order.key, remark=remark)

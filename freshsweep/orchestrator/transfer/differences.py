@@ -1,13 +1,15 @@
 """Which of an attempt's changes to its folder come home. Pure functions."""
 
+import os
 from collections.abc import Collection, Container, Iterator, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from freshsweep.system.folder_entries import Entries
 from freshsweep.workers.files.staging import FolderChanges
 
 UNFINISHED = ".unfinished"
+_FEW_BYTES = 64
+_LONGEST_NAME = 255
 
 
 class Difference(NamedTuple):
@@ -37,13 +39,14 @@ def difference(before: Sequence[Entries], now: Sequence[Entries]) -> Difference:
 
 
 def _above(name: str) -> Iterator[str]:
-    return map(str, PurePosixPath(name).parents[:-1])
+    while name := name.rpartition("/")[0]:
+        yield name
 
 
 def has_shrunk(before: Sequence[Entries], found: Difference, streams: Container[str]) -> bool:
-    """As a file has that was being written anew."""
+    """As a file has that was being written anew. A number with fewer digits is no such case."""
     return any(
-        entry.size < old.size
+        entry.size <= max(old.size // 2, old.size - _FEW_BYTES) < old.size
         for name, entry in found.changes.entries.items()
         if name not in streams and (old := before[found.origins[name]].get(name))
     )
@@ -58,6 +61,10 @@ def set_beside(changes: FolderChanges, kept: Collection[str]) -> FolderChanges:
 
     def renamed(name: str) -> str:
         taken = next((place for place in (*_above(name), name) if place in kept), None)
-        return name if taken is None else taken + UNFINISHED + name.removeprefix(taken)
+        if taken is None:
+            return name
+        above, slash, last = taken.rpartition("/")
+        last = os.fsdecode(os.fsencode(last)[: _LONGEST_NAME - len(UNFINISHED)])
+        return above + slash + last + UNFINISHED + name.removeprefix(taken)
 
     return FolderChanges({renamed(name): entry for name, entry in changes.entries.items()}, [])

@@ -54,7 +54,7 @@ class CommandRun:
         self._objectives = len(plan.directions)
         self._argv = render_command(
             command.argv,
-            {k: plan.moved.there(v) if isinstance(v, str) else v for k, v in trial.params.items()},
+            trial.params,
             trial_dir=folder,
             seed=task.seed,
             trial=task.key[0],

@@ -49,7 +49,8 @@ class ProjectCopy:
         return Path(os.path.realpath(self._store), f"project-{self._name}")
 
     def hold_store(self) -> None:
-        self._held.enter_context(node_store.hold_in_an_actor(self._store))
+        self._held.enter_context(node_store.hold(self._store))
+        node_store.remove_once_unheld(self._store)
 
     def sees(self, paths: list[str]) -> list[bool]:
         return list(map(os.path.exists, paths))

@@ -41,4 +41,6 @@ def read(folder: Path, spans: Sequence[FileSpan]) -> list[Piece]:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
         with open(os.open(folder / name, flags), "rb") as file:
             pieces.append(Piece(number, offset, os.pread(file.fileno(), length, offset)))
+        if len(pieces[-1].data) != length:
+            raise ValueError(f"{name} has shrunk while it was sent")
     return pieces

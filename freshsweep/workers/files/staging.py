@@ -4,6 +4,7 @@ They gather beside the folder under numbers, and a list of the changes is writte
 on the changes are certain: if the process dies, `settle` makes the rest of them.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from freshsweep.errors import Halted
 from freshsweep.system import file_trees
 from freshsweep.system.folder_entries import Entries, FolderEntry
 from freshsweep.system.trial_files import LOG_NAME
@@ -50,27 +52,35 @@ class Staging:
                 file.seek(offset)
                 file.write(data)
 
-    def seal(self, changes: FolderChanges, *, is_durable: bool) -> None:
+    def seal(self, changes: FolderChanges, *, is_at_home: bool) -> None:
         """The slow half of a commit, which changes nothing yet."""
+        spared = [LOG_NAME] * is_at_home
         for name in (*changes.entries, *changes.removed):
-            if name.partition("/")[0] == LOG_NAME or {"", ".", ".."} & set(name.split("/")):
+            if {"", ".", ".."} & set(name.split("/")) or name.split("/")[0] in spared:
                 raise ValueError(f"{name!r} is no place in a trial's folder")
         for number, (name, entry) in enumerate(changes.entries.items()):
-            if entry.kind == "file":
+            if entry.kind == "link":
+                _link(entry.target, self._place / str(number))
+            elif entry.kind == "file":
                 with open(self._place / str(number), "ab") as file:
                     if file.tell() != entry.size:
                         raise ValueError(f"{name} has not arrived whole")
-                    os.fchmod(file.fileno(), entry.mode & 0o777 | stat.S_IRUSR)
                     os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
-                    if is_durable:
+                    with suppress(PermissionError):  # Some disks have no modes.
+                        os.fchmod(file.fileno(), entry.mode & 0o777 | stat.S_IRUSR)
+                    if is_at_home:
                         os.fsync(file)
         with open(self._place / "draft", "w") as draft:
             json.dump(changes, draft)
             draft.flush()
-            if is_durable:
+            if is_at_home:
                 os.fsync(draft)
 
     def commit(self) -> None:
+        """One that has failed half way is completed first, so that it never follows this one."""
+        number = self._place.name.rpartition("-")[2]
+        for earlier in self._place.parent.glob(f"{_PREFIX}*-{number}/{_LIST}"):
+            _carry_out(earlier.parent)
         os.rename(self._place / "draft", self._place / _LIST)
         _carry_out(self._place)
 
@@ -83,9 +93,23 @@ class Staging:
 def settle(trials: Path) -> None:
     """Finish or discard what was arriving when a process ended."""
     for place in trials.glob(f"{_PREFIX}*"):
-        if (place / _LIST).exists():
-            _carry_out(place)
+        try:
+            if (place / _LIST).exists():
+                _carry_out(place)
+        except OSError as error:
+            raise Halted(
+                f"A trial's files that came from a node cannot be stored: {error}. Mend that and"
+                f" resume, or remove {place} to go on without them."
+            ) from None
         shutil.rmtree(place, ignore_errors=True)
+
+
+def _link(target: str, place: Path) -> None:
+    try:
+        os.symlink(target, place)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):  # Some disks have no links.
+            raise
 
 
 def _carry_out(place: Path) -> None:
@@ -96,10 +120,7 @@ def _carry_out(place: Path) -> None:
         entry, staged = FolderEntry(*fields), place / str(number)
         *above, last = name.split("/")
         with _entered(folder, [*above, last] if entry.kind == "folder" else above) as parent:
-            if entry.kind == "link":
-                _remove(last, parent)
-                os.symlink(entry.target, last, dir_fd=parent)
-            elif entry.kind == "file" and staged.exists():
+            if os.path.lexists(staged):
                 if _is_folder(last, parent):
                     _remove(last, parent)
                 os.rename(staged, last, dst_dir_fd=parent)

@@ -28,6 +28,7 @@ from freshsweep.wire.messages import (
     Task,
 )
 from freshsweep.wire.plan import Command
+from freshsweep.workers.files.failures import blamed_on_a_full_disk
 from freshsweep.workers.files.project_writes import stray_files
 from freshsweep.workers.files.trial_folders import Activity, TrialFolders
 from freshsweep.workers.supervisor.attempt import LocalAttempt
@@ -254,6 +255,8 @@ class Attempts:
         ended = attempt.end()
         if ended.result.exhausted == "gpu":
             ended = self._monitor.naming_strangers(ended, self._workers.gpu_pids())
+        if attempt.task.folder:
+            ended = blamed_on_a_full_disk(ended, attempt.task.folder, self._launch.node)
         hazards = self._templates.spoilt.hazards if self._templates.spoilt else ()
         result = ended.result.measuring(findings=[*ended.result.measured.findings, *hazards])
         if warning := stray_files(self._plan):

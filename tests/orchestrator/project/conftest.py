@@ -92,7 +92,7 @@ class Shipment:
 @pytest.fixture
 def shipment(tmp_path, monkeypatch):
     monkeypatch.setattr(extent.Extent, "_editable", [])
-    monkeypatch.setattr(project_copy.node_store, "hold_in_an_actor", project_copy.node_store.hold)
+    monkeypatch.setattr(project_copy.node_store, "remove_once_unheld", lambda folder: None)
     yield (shipment := Shipment(tmp_path))
     for copy in shipment.copies:
         copy.close()

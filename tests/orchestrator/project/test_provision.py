@@ -85,7 +85,7 @@ def test_each_node_gets_one_snapshot_once_and_removes_it(shipment, monkeypatch):
 def test_the_store_of_a_supervisor_that_has_died_is_removed(tmp_path):
     store = node_store.folder_of("run", {"TMPDIR": str(tmp_path)})
     with node_store.hold(store):  # As by a template, which dies later.
-        node_store.hold_in_an_actor(store).close()
+        node_store.remove_once_unheld(store)
         assert os.path.isdir(store)
     until(lambda: not os.listdir(tmp_path))
 

@@ -6,6 +6,7 @@ import pickle
 import queue
 import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,17 +18,24 @@ from freshsweep.wire.calls import Rest
 from freshsweep.wire.messages import Call, Descent, Down, Launch, Task
 from freshsweep.wire.transfers import BringCheckpoint, BringHome, SendOut
 from freshsweep.workers.files import spans, trial_folders
+from freshsweep.workers.files.failures import blamed_on_a_full_disk
 from freshsweep.workers.files.trial_folders import Activity, TrialFolders
-from tests.support.messages import plan
+from tests.support.messages import ended, plan
 
 KEY = (3, 1)
+ENDINGS = {
+    "returned": BringHome(KEY),
+    "raised": BringHome(KEY, has_failed=True),
+    "killed": BringHome(KEY, has_failed=True, is_doubted=True),
+    "crashed": BringHome(KEY, has_failed=True, is_doubted=True, runs_again=True),
+}
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(spans, "BATCH_BYTES", 64)
     monkeypatch.setattr(os, "fsync", lambda file: None)
-    monkeypatch.setattr(node_store, "hold_in_an_actor", node_store.hold)
+    monkeypatch.setattr(node_store, "remove_once_unheld", lambda folder: None)
 
 
 class Attempt:
@@ -92,10 +100,13 @@ def test_home_follows_any_changes_and_the_next_attempt_starts_from_them(tmp_path
     for _ in range(6):
         scramble(away, rng)
         assert attempt.report() == 0 and contents(attempt.home) == contents(away)
-    again = Attempt(tmp_path, key=(3, 2)).start()
-    assert contents(again) == contents(away) and os.listdir(attempt.home.parent) == ["3"]
-    for name, entry in entries_of(away).items():
-        assert entries_of(again)[name][:4] == entry[:4], "sizes, modes and times"
+    entries, left = entries_of(away), contents(away)
+    attempt.folder.drop()
+    again = Attempt(tmp_path, key=(3, 2))
+    assert again.start() == away, "checkpoints hold the folder's path"
+    assert contents(away) == left and os.listdir(attempt.home.parent) == ["3"]
+    for name, entry in entries.items():
+        assert entries_of(away)[name][:4] == entry[:4], "sizes, modes and times"
 
 
 def test_only_what_has_changed_travels_and_only_if_there_is_time(tmp_path):
@@ -158,6 +169,7 @@ def test_a_version_that_does_not_arrive_whole_changes_nothing(saved, fault):
     [
         ("returned", "half", {"model": "half", "dump": "new"}),
         ("raised", "2" * 200, {"model": "2" * 200, "dump": "new"}),
+        ("raised", "2" * 199, {"model": "2" * 199, "dump": "new"}),
         ("raised", "half", {"model.unfinished": "half", "dump": "new"}),
         ("killed", "2" * 200, {"model.unfinished": "2" * 200, "dump": "new"}),
         ("crashed", "2" * 200, {}),
@@ -167,16 +179,16 @@ def test_an_attempt_that_may_have_been_saving_replaces_no_whole_file(
     saved, ending, model, expected
 ):
     fill(saved.away[0], model=model, dump="new")
-    remark = saved.folder.bring_last(ending, has_reported=True)
+    remark = saved.folder.bring_last(ENDINGS[ending])
     assert contents(saved.home) == saved.whole | expected
     assert bool(remark) == ("model" not in expected)
 
 
 def test_a_crash_costs_nothing_that_was_saved_by_the_last_report(saved):
-    fill(away := saved.away[0], model="2" * 200, optimizer="2" * 200)
+    fill(away := saved.away[0], model="2" * 200, optimizer="shorter")
     saved.nodes[0].reported[KEY] = state_of(entries_of(away))
     fill(away, **{"train.log": "one more line"})
-    assert saved.folder.bring_last("crashed", has_reported=True) == ""
+    assert saved.folder.bring_last(ENDINGS["crashed"]) == ""
     assert contents(saved.home) == contents(away)
 
 
@@ -184,8 +196,34 @@ def test_a_trial_that_never_reports_keeps_what_it_saved_before_it_crashed(tmp_pa
     for number, (saves, expected) in enumerate([("1111", "1111"), ("2222", "2222"), ("3", "2222")]):
         attempt = Attempt(tmp_path, key=(3, number + 1))
         fill(attempt.start(), model=saves)
-        attempt.folder.bring_last("crashed", has_reported=False)
+        attempt.folder.bring_last(BringHome(KEY, has_failed=True, runs_again=True))
         assert contents(attempt.home) == {"model": expected}
+        attempt.folder.drop()
+
+
+def test_a_trials_own_log_travels_under_another_name(tmp_path):
+    attempt = Attempt(tmp_path)
+    fill(attempt.home, **{"log.txt": "output", "log.trial.txt": "epoch 1"})
+    with open(attempt.start() / "log.txt", "a") as log:
+        log.write(", epoch 2")
+    attempt.report()
+    assert contents(attempt.home) == {"log.txt": "output", "log.trial.txt": "epoch 1, epoch 2"}
+
+
+def test_a_text_file_that_stays_open_is_taken_for_a_log(saved, monkeypatch):
+    monkeypatch.setattr(away_folder, "_OPEN_AS_A_LOG_S", 0)
+    with open(saved.away[0] / "stdout.txt", "w"):
+        assert saved.report(allowed_s=60) == 0
+    assert "stdout.txt" in contents(saved.home)
+
+
+def test_a_trial_that_fails_on_its_nodes_full_disk_is_blocked(tmp_path, monkeypatch):
+    failed, complete = ended("error"), ended()
+    assert blamed_on_a_full_disk(failed, tmp_path, "gpu-02") is failed
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+    assert blamed_on_a_full_disk(complete, tmp_path, "gpu-02") is complete
+    blocked = blamed_on_a_full_disk(failed, tmp_path, "gpu-02")
+    assert blocked.is_blocked and "on gpu-02 lies in" in blocked.result.failure.message
 
 
 def test_the_parts_of_an_attempt_come_home_together_from_the_same_report(tmp_path, monkeypatch):
@@ -220,7 +258,7 @@ def test_a_link_is_never_written_through_and_names_the_drivers_paths(tmp_path):
         (away / name).unlink()
     (away / "out").mkdir()
     fill(away, **{"out/model": "mine", "model": "mine"})
-    attempt.folder.bring_last("returned", has_reported=True)
+    attempt.folder.bring_last(ENDINGS["returned"])
     assert contents(attempt.home) == contents(away)
     assert contents(outside) == {"model": "not the trial's"}
     attempt.folder.drop()
@@ -248,6 +286,7 @@ def test_a_segment_starts_from_its_parent_or_not_at_all(tmp_path):
     assert contents(attempt.nodes[0].placed(Task(KEY, 0, b"", is_away=True)).folder) == {
         "model": "parent"
     }
+    attempt.folder.drop()
     failure = next(carried(attempt, SendOut((3, 2), (0,), Descent(2, True)))).failure
     assert "The files of trial 2 cannot be copied" in failure.result.failure.message
     assert isinstance(next(carried(attempt, SendOut(KEY, (7,), None))).failure, Down)
@@ -262,7 +301,7 @@ def test_a_full_disk_at_home_blocks_the_trial_and_keeps_its_files(saved, monkeyp
         monkeypatch.setattr(trial_folders.Staging, "write", write)
 
     saved.nodes[0].drop(KEY)
-    orders = SendOut(KEY, (0,), None), fill_the_disk, BringHome(KEY, "returned", True)
+    orders = SendOut(KEY, (0,), None), fill_the_disk, ENDINGS["returned"]
     _, answer, _ = carried(saved, *orders)
     assert answer.failure.is_blocked and "Make room" in answer.failure.result.failure.message
     assert contents(saved.home) == saved.whole
@@ -271,7 +310,11 @@ def test_a_full_disk_at_home_blocks_the_trial_and_keeps_its_files(saved, monkeyp
 def test_a_file_that_is_always_open_is_named_and_the_trial_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(carrier, "_NEVER_WHOLE_S", -1)
     attempt, call = Attempt(tmp_path), Call(KEY, 0, 7, pickle.dumps(Rest(0.01)), True, "rest")
-    with open(attempt.start() / "data.h5", "w"):
-        _, reply, told = carried(attempt, SendOut(KEY, (0,), None), BringCheckpoint(KEY, call))
-    assert (reply.id, pickle.loads(reply.payload)) == (7, (0.02, None))
+    fill(attempt.home, **{"data.h5": ""})
+    steps = carried(attempt, SendOut(KEY, (0,), None), BringCheckpoint(KEY, call))
+    next(steps)
+    attempt.nodes[0].activity = lambda key: Activity([os.getpid()])
+    with open(attempt.nodes[0].placed(Task(KEY, 0, b"", is_away=True)).folder / "data.h5", "w"):
+        reply, told = steps
+    assert reply.id == 7 and pickle.loads(reply.payload)[0] > 0.01
     assert "data.h5 is open for writing" in told.get(timeout=60).text

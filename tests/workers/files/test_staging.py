@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from freshsweep import Halted
 from freshsweep.system.folder_entries import FolderEntry, entries_of
 from freshsweep.workers.files.staging import FolderChanges, Piece, Staging, settle
 
@@ -31,7 +32,7 @@ def test_a_commit_that_is_killed_at_any_step_is_made_whole_or_not_at_all(tmp_pat
             (folder / name).write_text(text)
         staging, steps = Staging(folder), itertools.count()
         staging.write([Piece(number, 0, b"new") for number in range(3)])
-        staging.seal(FolderChanges(entries, ["step-1"]), is_durable=False)
+        staging.seal(FolderChanges(entries, ["step-1"]), is_at_home=True)
 
         def mortal(call, fatal=fatal, steps=steps):
             def step(*args, **options):
@@ -57,7 +58,7 @@ def test_a_commit_that_is_killed_at_any_step_is_made_whole_or_not_at_all(tmp_pat
 def test_no_name_leads_out_of_the_folder_or_to_its_log(tmp_path, name):
     for changes in (FolderChanges({name: FolderEntry("file")}, []), FolderChanges({}, [name])):
         with pytest.raises(ValueError, match="no place in a trial's folder"):
-            Staging(tmp_path / "0").seal(changes, is_durable=False)
+            Staging(tmp_path / "0").seal(changes, is_at_home=True)
 
 
 def test_a_link_that_comes_with_a_file_below_it_is_not_followed(tmp_path):
@@ -66,9 +67,7 @@ def test_a_link_that_comes_with_a_file_below_it_is_not_followed(tmp_path):
     link = FolderEntry("link", target=str(outside))
     staging = Staging(tmp_path / "0")
     staging.write([Piece(1, 0, b"new")])
-    staging.seal(
-        FolderChanges({"a": link, "a/file": FILE, "b": link}, ["b/kept"]), is_durable=False
-    )
+    staging.seal(FolderChanges({"a": link, "a/file": FILE, "b": link}, ["b/kept"]), is_at_home=True)
     staging.commit()
     assert os.listdir(outside) == ["kept"] and contents(tmp_path / "0") == {"a/file": "new"}
 
@@ -77,4 +76,26 @@ def test_a_file_that_has_not_all_arrived_is_refused(tmp_path):
     staging = Staging(tmp_path / "0")
     staging.write([Piece(0, 0, b"ne")])
     with pytest.raises(ValueError, match="model has not arrived whole"):
-        staging.seal(FolderChanges({"model": FILE}, []), is_durable=False)
+        staging.seal(FolderChanges({"model": FILE}, []), is_at_home=True)
+
+
+def test_a_commit_that_has_failed_half_way_never_follows_a_later_one(tmp_path, monkeypatch):
+    def staged(text):
+        staging = Staging(tmp_path / "0")
+        staging.write([Piece(0, 0, text)])
+        staging.seal(FolderChanges({"a/model": FILE}, []), is_at_home=True)
+        return staging
+
+    def refuse(*args, **options):
+        raise OSError("No space left on device")
+
+    old = staged(b"old")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "mkdir", refuse)
+        with pytest.raises(OSError):
+            old.commit()
+        with pytest.raises(Halted, match=r"or remove .*\.arriving-"):
+            settle(tmp_path)
+    staged(b"new").commit()
+    settle(tmp_path)
+    assert contents(tmp_path / "0") == {"a/model": "new"}

@@ -92,8 +92,8 @@ class RayPool:
         if not isinstance(plan.objective, Inherited):
             self.prepare()
         self._request = Open(plan, self._env, passwords.known(), self._address)
-        _settle(plan)
-        self._cleanup.callback(_settle, plan)
+        staging.settle(trials := SweepPaths(plan.dir).trials)
+        self._cleanup.callback(staging.settle, trials)
         self._cleanup.callback(self._close_line)
         if self.is_cluster:
             request = replace(self._request, runtime_env=self._runtime_env)
@@ -241,10 +241,3 @@ class RayPool:
         line, self._line = self._line, None
         if line:
             line.close(gently=gently)
-
-
-def _settle(plan: Plan) -> None:
-    try:
-        staging.settle(SweepPaths(plan.dir).trials)
-    except OSError as error:
-        raise Halted(f"A trial's files that came from a node cannot be stored: {error}") from None
