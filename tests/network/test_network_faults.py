@@ -107,7 +107,7 @@ def has_checkpoints(host):
 
 def assert_it_comes_back_to_no_effect(sweep, first, second):
     sweep.until_each("wait", second)
-    sweep.until(lambda: all(f"{second.name}:" in log for log in sweep.logs()))
+    sweep.until(lambda: all(log.count(" started\n") == 2 for log in sweep.logs()))
     checkpoints, logs = sweep.at_home(), sweep.logs()
     assert all(checkpoints) and sweep.starts(second) == checkpoints
     late = first.sweep_processes()

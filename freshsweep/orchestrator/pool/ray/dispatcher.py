@@ -159,7 +159,7 @@ class Dispatcher:
     def _prepare(self, supervisor: int, inspection: tuple[str, dict[str, str] | str]) -> None:
         actor = self._actors[supervisor]
         node, found = inspection
-        actor.node, actor.asked = node, time.monotonic()
+        self._reservations.placed(supervisor, node)
         name = self._nodes.name_of(node)
         if objection := self._nodes.objection(found):
             self._rule_out(supervisor, objection)

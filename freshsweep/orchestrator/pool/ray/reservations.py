@@ -67,6 +67,15 @@ class Reservations:
             return {supervisor: self.by_id[supervisor]}
         return {number: one for number, one in self.by_id.items() if one.group == group}
 
+    def placed(self, supervisor: int, node: str) -> None:
+        """One that waited for room anywhere may have taken what was asked for there by name."""
+        one = self.by_id[supervisor]
+        one.node, one.asked = node, time.monotonic()
+        if one.request.node is None:
+            for number, other in list(self.by_id.items()):
+                if other.node is None and other.request.node == node:
+                    self.dismiss(number)
+
     def review(self) -> list[str]:
         """Give up the supervisors that will not arrive. Returns the nodes on which one was late."""
         now, late = time.monotonic(), []
