@@ -6,6 +6,8 @@ from typing import Any
 
 import ray
 
+from freshsweep.orchestrator.pool.ray.slices import SLICES
+
 
 def actor_class() -> Any:
     """Made in a function so that it travels by value: it must start where freshsweep is missing."""
@@ -49,14 +51,17 @@ def actor_class() -> Any:
             self.project, self.folders = ProjectCopy(launch), TrialFolders(launch)
             return gpus
 
-        @ray.method(concurrency_group="files")
-        def files(self, name: str, call: bytes) -> bytes:
+        @ray.method(concurrency_group="files", num_returns=SLICES)
+        def files(self, name: str, *call: bytes) -> list[bytes]:
             import pickle
 
+            from freshsweep.orchestrator.pool.ray.slices import sliced
+
             try:
-                return pickle.dumps((pickle.loads(call)(getattr(self, name)), None))
+                answer: tuple[Any, ...] = pickle.loads(b"".join(call))(getattr(self, name)), None
             except Exception as error:
-                return pickle.dumps((None, error))
+                answer = None, error
+            return sliced(pickle.dumps(answer))
 
         def launch(self, sight: Any) -> None:
             from freshsweep.workers.supervisor.loop import Supervisor

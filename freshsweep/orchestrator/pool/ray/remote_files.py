@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import ray
 
+from freshsweep.orchestrator.pool.ray.slices import sliced
 from freshsweep.orchestrator.project.provision import Provision
 from freshsweep.orchestrator.transfer.carrier import Carrier
 from freshsweep.wire.plan import Plan
@@ -34,8 +35,8 @@ class _OnNode:
     def _call(self, method: str, *args: object, **kwargs: object) -> Any:
         call = pickle.dumps(methodcaller(method, *args, **kwargs))
         try:
-            answer = self._actor.files.remote(self._name, call)
-            value, error = pickle.loads(ray.get(answer, timeout=_PATIENCE_S))
+            answer = self._actor.files.remote(self._name, *sliced(call))
+            value, error = pickle.loads(b"".join(ray.get(answer, timeout=_PATIENCE_S)))
         except ray.exceptions.RayError as lost:
             raise ConnectionError(f"Its node does not answer ({type(lost).__name__}).") from None
         if error:
