@@ -10,12 +10,7 @@ from freshsweep.wire.attempt_result import Failure, Result
 from freshsweep.wire.folding import fold_parts
 from freshsweep.wire.messages import Down, Ended, Meeting, Output, Stop, Task
 from freshsweep.wire.plan import Command, Plan
-from freshsweep.wire.transfers import (
-    Abandon,
-    BringHome,
-    SendOut,
-    Transferred,
-)
+from freshsweep.wire.transfers import Abandon, BringHome, SendOut, Transferred
 
 
 class Parts:
@@ -103,20 +98,19 @@ class Parts:
         for part in trial.parts:
             part.is_sending = True
         ended, cause = fold_parts(ends)
-        outcome, has_reported = (
-            ended.result.outcome,
-            bool(trial.responder and trial.responder.has_reports),
-        )
+        self._pool.transfer(self._way_home(trial, ended, trial.parts[cause]))
+
+    def _way_home(self, trial: ActiveTrial, ended: Ended, cause: Part) -> BringHome:
+        outcome = ended.result.outcome
         was_killed = ended.void or outcome in ("crashed", "oom", "timeout", "stopped")
-        order = BringHome(
+        was_cut_short = outcome == "error" or (outcome == "pruned" and self._is_command)
+        has_reported = bool(trial.responder and trial.responder.has_reports)
+        return BringHome(
             trial.key,
-            has_failed=was_killed
-            or outcome == "error"
-            or (outcome == "pruned" and self._is_command),
+            has_failed=was_killed or was_cut_short,
             is_doubted=ended.is_blocked or (was_killed and has_reported),
-            runs_again=ended.is_blocked or self._runs_again(trial, ended, trial.parts[cause]),
+            runs_again=ended.is_blocked or self._runs_again(trial, ended, cause),
         )
-        self._pool.transfer(order)
 
     def _close(self, trial: ActiveTrial) -> None:
         for part in trial.parts:

@@ -151,8 +151,7 @@ class TrialFolders:
                 claim.folder.rmdir()
 
     def close(self) -> None:
-        for key in list(self._claims):
-            self.drop(key)
+        """The trials' folders stay until the actor ends, since one may be on its way home."""
         self._held.close()
 
 
