@@ -152,30 +152,34 @@ class Driver:
                 self._desk.serve(self)
             case Timer.WATCH:
                 for news in self._supervisors.frozen():
-                    self._handle(news)
-            case News(_, Note(text, str(topic))):
+                    self._take_news(*news)
+            case News(sender, event):
+                self._take_news(sender, event)
+
+    def _take_news(self, sender: int, event: object) -> None:
+        supervisor = self._supervisors.by_id.get(sender)
+        match event:
+            case Note(text, str(topic)):
                 self._run.warn_once(text, topic)
-            case News(_, Note(text)):
+            case Note(text):
                 self._run.note_seldom(text)
-            case News(sender, Arrived() as arrived):
-                self._supervisors.arrived(sender, arrived)
+            case Arrived():
+                self._supervisors.arrived(sender, event)
                 if self._is_retuned:
                     self._pool.send(sender, Retime(self._plan.settings.trial_timeout))
-            case News(sender, Down() as down):
-                if down.for_good:
-                    why = self._life.absence(down.reason, self._supervisors.by_id.get(sender))
-                    reason = "\n".join(filter(None, (down.reason, why)))
-                    down = Down(self._life.misplaced.explained(reason), for_good=True)
-                if lost := self._supervisors.lost(sender, down):
-                    self._life.supervisor_lost(lost, down)
-            case News(_, ProjectPacked() as packed):
-                self._life.absences.packed(packed)
-            case News(_, Transferred() as news) if trial := self._table.attempt(news.key):
-                self._life.transferred(trial, news)
-            case News(_, Reply() as reply) if trial := self._table.attempt(reply.key):
-                self._pool.send(trial.parts[0].supervisor.id, reply)
-            case News(sender, event) if sender in self._supervisors.by_id:
-                self._hear(self._supervisors.by_id[sender], event)  # Others were given up.
+            case Down(reason, for_good):
+                if for_good:
+                    event = Down(self._life.missing.with_advice(reason, supervisor), for_good)
+                if lost := self._supervisors.lost(sender, event):
+                    self._life.supervisor_lost(lost, event)
+            case ProjectPacked():
+                self._life.missing.absences.packed(event)
+            case Transferred() if trial := self._table.attempt(event.key):
+                self._life.transferred(trial, event)
+            case Reply() if trial := self._table.attempt(event.key):  # Its rest is over.
+                self._pool.send(trial.parts[0].supervisor.id, event)
+            case _ if supervisor:  # Others were given up.
+                self._hear(supervisor, event)
 
     def _hear(self, supervisor: SupervisorState, event: object) -> None:
         self._supervisors.heard(supervisor)

@@ -10,13 +10,12 @@ from freshsweep.orchestrator.decide import retry
 from freshsweep.orchestrator.decide.bad_gpus import STRIKES, SecondOpinions, is_set_aside
 from freshsweep.orchestrator.decide.hints import Usage
 from freshsweep.orchestrator.decide.packing import Packer
-from freshsweep.orchestrator.folder.misplaced import Misplaced
 from freshsweep.orchestrator.folder.rewrites import Rewrites
 from freshsweep.orchestrator.foresight import Foresight, as_skipped
 from freshsweep.orchestrator.goal import Goal
+from freshsweep.orchestrator.missing_files import MissingFiles
 from freshsweep.orchestrator.parts import Parts, lost
 from freshsweep.orchestrator.pool.interface import Pool
-from freshsweep.orchestrator.project.absences import Absences
 from freshsweep.orchestrator.run import Run
 from freshsweep.orchestrator.run_code import RunCode
 from freshsweep.orchestrator.state import (
@@ -53,8 +52,7 @@ class TrialLife:
         foresight: Foresight,
     ) -> None:
         self._foresight = foresight
-        self.misplaced = Misplaced(plan, run.source)
-        self.absences = Absences(plan, run.source)
+        self.missing = MissingFiles(run, plan)
         self.packer = Packer() if plan.settings.per_gpu == "auto" else None
         self.usage = Usage()
         self.parts = Parts(plan, pool, self._runs_again)
@@ -212,10 +210,7 @@ class TrialLife:
 
     def _conclude(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
         """`part` is the one whose result stands."""
-        result = as_skipped(trial, ended.result)
-        if (failure := result.failure) and (why := self.absence(str(failure), part.supervisor)):
-            result = replace(result, failure=replace(failure, message=f"{failure.message}\n{why}"))
-            self._run.warn_once(why)
+        result = self.missing.explained(as_skipped(trial, ended.result), part.supervisor)
         if trial.waited_s and (duration := result.measured.duration_s):
             result = result.measuring(duration_s=max(duration - trial.waited_s, 0.0))
         ended = replace(ended, result=result, void=ended.void and not trial.screening.skip)
@@ -258,17 +253,13 @@ class TrialLife:
     def _runs_again(self, trial: ActiveTrial, ended: Ended, part: Part) -> bool:
         return not trial.stopped and self._next_step(trial, ended, part) != "finish"
 
-    def absence(self, error: str, supervisor: SupervisorState | None) -> str | None:
-        """Why the node lacks a file that the error names."""
-        return self.absences.explain(error) if supervisor and not supervisor.sight.project else None
-
     def _obstacle(self, ended: Ended) -> FreshsweepError | None:
         """What would keep every trial from starting, and so must cost none."""
         failure = ended.result.failure
         if ended.is_blocked and failure:
             return Halted(failure.message)
         if ended.result.in_import and not self._objective_has_started:
-            return Refused(self.misplaced.explained(f"The objective cannot be started. {failure}"))
+            return Refused(self.missing.with_advice(f"The objective cannot be started. {failure}"))
         return None
 
     def _learn(self, trial: ActiveTrial, ended: Ended, part: Part) -> None:
@@ -319,8 +310,7 @@ class TrialLife:
         self._foresight.finished(trial, stored, record)
         if result.outcome != "skipped":
             self._goal.pace.finished()
-        if result.outcome == "error" and (hint := self.misplaced.hint(str(result.failure))):
-            self._run.note(hint)
+        self.missing.finished(result)
         is_wanted, warn = self._goal.callbacks_log_to_wandb, self._run.warn_once
         with (
             self._rewrites.callbacks() if self._goal.callbacks else nullcontext(),

@@ -1,4 +1,4 @@
-"""The messages between driver, supervisor, template and worker.
+"""The messages between a driver and its supervisors.
 
 Whatever may hold Optuna's or the user's objects travels as bytes, so a supervisor relays it
 without importing either.
@@ -123,26 +123,7 @@ class Retime:
     limit_s: float | None
 
 
-# Worker to supervisor. `Call` goes on to the driver.
-
-
-@dataclass(frozen=True)
-class Begun:
-    """The user's code starts now."""
-
-    host_bytes: int | None
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """The worker has imported the user's code itself, at this cost."""
-
-    seconds: float = 0.0
-    cpu_s: float = 0.0
-    host_bytes: int = 0
-    gpu_bytes: int | None = None
-    """None unless the import starts CUDA."""
-    may_be_ahead: bool = True
+# Supervisor to driver. The first few come from a worker or a template.
 
 
 @dataclass(frozen=True)
@@ -161,48 +142,8 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Released:
-    """The worker has nothing more to say of its trial."""
-
-    reusable: bool
-    clean: bool
-    """It holds nothing that the next trial might need, so nobody has to wait for its exit."""
-
-
-@dataclass(frozen=True)
 class Exclusive:
     """The GPU takes one process at a time. A spare may find that out; the pool is told once."""
-
-
-# Supervisor to template, and back. `Imported` and `Down` go on to the driver.
-
-
-@dataclass(frozen=True)
-class Boot:
-    plan: Plan
-    gpus: tuple[str, ...]
-    imports: bool
-    """False if workers import the user's code after the fork."""
-
-
-@dataclass(frozen=True)
-class Kept:
-    """The first message of a template that the snapshot has forked."""
-
-    keeper_pid: int
-
-
-@dataclass(frozen=True)
-class Fork:
-    """Comes with two descriptors: the worker's channel and its output."""
-
-    worker: int
-
-
-@dataclass(frozen=True)
-class Kill:
-    worker: int
-    signum: int
 
 
 @dataclass(frozen=True)
@@ -224,44 +165,6 @@ class Unlisted:
     """To the pool: with `gpus: auto` the supervisor was given no GPU, but torch finds these."""
 
     gpus: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Forked:
-    worker: int
-    pid: int
-
-
-@dataclass(frozen=True)
-class Siblings:
-    """The forks of the template that now run for this worker's trial."""
-
-    worker: int
-    pids: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Exited:
-    """The worker and all that it started are gone."""
-
-    worker: int
-    status: int
-
-
-@dataclass(frozen=True)
-class Warm:
-    """To an idle worker: import the user's code, start CUDA, or do both."""
-
-    cudnn: bool
-    kernels: bool
-    """Whether to load the kernels of a training step."""
-    cuda: bool = True
-    load: bool = False
-    hurried: bool = False
-    """Spares are short of cores, so the audit gets its cheapest baseline."""
-
-
-# Supervisor to driver.
 
 
 @dataclass(frozen=True)

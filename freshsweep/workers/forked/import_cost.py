@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from freshsweep.system import procfs
-from freshsweep.wire.messages import Loaded
+from freshsweep.wire.node_messages import Loaded
 from freshsweep.wire.plan import Plan
 
 _MOST_FILES = 2000

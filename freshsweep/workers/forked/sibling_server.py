@@ -12,7 +12,7 @@ from typing import NoReturn
 from freshsweep.trials import siblings
 from freshsweep.trials.siblings import JobInput, WantSibling, WantStatus
 from freshsweep.wire.channel import Channel, listen
-from freshsweep.wire.messages import Siblings
+from freshsweep.wire.node_messages import Siblings
 from freshsweep.wire.plan import Plan
 from freshsweep.workers.forked import exiting, services, warmup
 from freshsweep.workers.forked.program import Program

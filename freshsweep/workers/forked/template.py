@@ -22,7 +22,8 @@ from freshsweep.trials import outcomes
 from freshsweep.trials.pools import inheritance
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Preload
-from freshsweep.wire.messages import Boot, Down, Exited, Fork, Forked, Imported, Kill, Unlisted
+from freshsweep.wire.messages import Down, Imported, Unlisted
+from freshsweep.wire.node_messages import Boot, Exited, Fork, Forked, Kill
 from freshsweep.wire.plan import Command, Plan
 from freshsweep.workers.forked import exiting, gpu_count, hazards, services, warmup
 from freshsweep.workers.forked.hazards import ImportWatch, reopen

@@ -35,7 +35,8 @@ from freshsweep.trials.scores import Scores
 from freshsweep.trials.seeding import seed_generators
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.channel import Channel
-from freshsweep.wire.messages import Begun, Exclusive, Loaded, Released, Task, Warm
+from freshsweep.wire.messages import Exclusive, Task
+from freshsweep.wire.node_messages import Begun, Loaded, Released, Warm
 from freshsweep.wire.plan import Command, Plan
 from freshsweep.workers.forked import cuda_warmup, exiting, torchrun, warmup
 from freshsweep.workers.forked.aftermath import able_to_report

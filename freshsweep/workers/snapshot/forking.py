@@ -16,7 +16,7 @@ from freshsweep.system import node_store, processes
 from freshsweep.trials.function import inherited
 from freshsweep.trials.function.importing import Objective
 from freshsweep.wire.channel import Channel, listen
-from freshsweep.wire.messages import Kept
+from freshsweep.wire.node_messages import Kept
 from freshsweep.workers.snapshot.detaching import detach
 from freshsweep.workers.supervisor.handles import TEMPLATE
 

@@ -13,20 +13,18 @@ from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.messages import (
     Assigned,
-    Begun,
     Call,
     Ended,
     Exclusive,
     Key,
     Launch,
-    Loaded,
     Note,
     Order,
-    Released,
     Reply,
     Retime,
     Task,
 )
+from freshsweep.wire.node_messages import Begun, Loaded, Released
 from freshsweep.wire.plan import Command
 from freshsweep.workers.files.failures import blamed_on_a_full_disk
 from freshsweep.workers.files.project_writes import stray_files

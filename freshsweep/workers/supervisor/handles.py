@@ -19,7 +19,8 @@ from freshsweep.system import processes
 from freshsweep.wire.attempt_result import Result
 from freshsweep.wire.channel import Channel, listen
 from freshsweep.wire.imports import ImportNews, Preload
-from freshsweep.wire.messages import Boot, EarlyTemplate, Fork, Kill, Launch, Released
+from freshsweep.wire.messages import EarlyTemplate, Launch
+from freshsweep.wire.node_messages import Boot, Fork, Kill, Released
 from freshsweep.wire.plan import Inherited
 from freshsweep.workers.supervisor.import_log import ImportLog
 

@@ -9,16 +9,8 @@ from functools import partial
 from freshsweep import passwords
 from freshsweep.system import node_store
 from freshsweep.wire.imports import Clashed
-from freshsweep.wire.messages import (
-    Down,
-    Exited,
-    Forked,
-    Imported,
-    Launch,
-    Output,
-    Siblings,
-    Unlisted,
-)
+from freshsweep.wire.messages import Down, Imported, Launch, Output, Unlisted
+from freshsweep.wire.node_messages import Exited, Forked, Siblings
 from freshsweep.workers.files.homeward import homeward
 from freshsweep.workers.files.trial_folders import TrialFolders
 from freshsweep.workers.supervisor.attempts import Attempts

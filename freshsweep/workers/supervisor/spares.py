@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from freshsweep.wire.messages import Ended, Loaded, Warm
+from freshsweep.wire.messages import Ended
+from freshsweep.wire.node_messages import Loaded, Warm
 
 _WARMING_S = {False: 1.0, True: 2.0}  # By whether kernels are loaded too.
 _TRAINING_S = 1.0  # A shorter trial launches few kernels, and would wait for the others.

@@ -12,16 +12,8 @@ from dataclasses import dataclass, replace
 from freshsweep.model.paths import SweepPaths
 from freshsweep.wire.channel import Channel
 from freshsweep.wire.imports import Clashed, Noticed, Preload, Preloaded
-from freshsweep.wire.messages import (
-    Down,
-    Exited,
-    Forked,
-    Imported,
-    Kept,
-    Launch,
-    Siblings,
-    Unlisted,
-)
+from freshsweep.wire.messages import Down, Imported, Launch, Unlisted
+from freshsweep.wire.node_messages import Exited, Forked, Kept, Siblings
 from freshsweep.workers.supervisor.handles import FirstTemplate, TemplateHandle, WorkerHandle
 from freshsweep.workers.supervisor.import_log import ImportLog
 from freshsweep.workers.supervisor.lessons import Lessons

@@ -9,7 +9,8 @@ import pytest
 from freshsweep.model.record import Memory
 from freshsweep.system.trial_files import TrialFiles
 from freshsweep.wire.attempt_result import Failure, Result
-from freshsweep.wire.messages import Released, Task
+from freshsweep.wire.messages import Task
+from freshsweep.wire.node_messages import Released
 from freshsweep.workers.supervisor import attempt as attempt_module
 from freshsweep.workers.supervisor.attempt import GRACE_S, LocalAttempt
 from freshsweep.workers.supervisor.handles import WorkerHandle

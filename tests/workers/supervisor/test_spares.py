@@ -1,4 +1,4 @@
-from freshsweep.wire.messages import Loaded
+from freshsweep.wire.node_messages import Loaded
 from freshsweep.workers.supervisor.spares import Room, Spares
 from tests.support.messages import GIB, ended
 
