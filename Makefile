@@ -19,6 +19,7 @@ test: setup
 
 # Clusters whose nodes each have a network and a disk of their own. Making those takes root.
 test-network: setup
+	tests/install-programs.sh network
 	$(WRAPPER) $(BIN)/python -m pytest $(or $(TESTS),tests/network)
 
 lint: .venv/dev-ready

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the programs that the tests start, if they are missing.
+# With the argument `network`, also those of tests/network.
 set -eu
 
 missing=
@@ -8,12 +9,14 @@ command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2
 command -v mariadbd >/dev/null || [ -x /usr/sbin/mariadbd ] || missing="$missing mariadb-server-core"
 command -v pgbouncer >/dev/null || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
 command -v chromium >/dev/null || missing="$missing chromium"
-command -v ip >/dev/null || [ -x /usr/sbin/ip ] || missing="$missing iproute2"
-command -v vde_switch >/dev/null || missing="$missing vde-switch"
-command -v wirefilter >/dev/null || missing="$missing vde-wirefilter"
-command -v slurmd >/dev/null || [ -x /usr/sbin/slurmd ] || missing="$missing slurmd"
-command -v slurmctld >/dev/null || [ -x /usr/sbin/slurmctld ] || missing="$missing slurmctld"
-command -v sbatch >/dev/null || missing="$missing slurm-client"
+if [ "${1:-}" = network ]; then
+    command -v ip >/dev/null || [ -x /usr/sbin/ip ] || missing="$missing iproute2"
+    command -v vde_switch >/dev/null || missing="$missing vde-switch"
+    command -v wirefilter >/dev/null || missing="$missing vde-wirefilter"
+    command -v slurmd >/dev/null || [ -x /usr/sbin/slurmd ] || missing="$missing slurmd"
+    command -v slurmctld >/dev/null || [ -x /usr/sbin/slurmctld ] || missing="$missing slurmctld"
+    command -v sbatch >/dev/null || missing="$missing slurm-client"
+fi
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then
