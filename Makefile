@@ -6,6 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A command to run the tests under, such as one that cuts off the network.
 WRAPPER ?=
 TESTS ?=
+CLUSTER_TESTS := tests/network tests/runs/test_cluster.py
 
 .PHONY: demo test test-network lint setup test-versions setup-versions test-oldest test-newest
 
@@ -15,12 +16,12 @@ demo: .venv/demo-ready
 # Many tests wait for a process, so three at once keep two cores busy.
 test: setup
 	$(WRAPPER) $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder \
-		--ignore tests/network $(TESTS)
+		$(CLUSTER_TESTS:%=--ignore %) $(TESTS)
 
-# Clusters whose nodes each have a network and a disk of their own. Making those takes root.
+# Clusters, most with nodes that each have a network and a disk of their own. That takes root.
 test-network: setup
 	tests/install-programs.sh network
-	$(WRAPPER) $(BIN)/python -m pytest $(or $(TESTS),tests/network)
+	$(WRAPPER) $(BIN)/python -m pytest $(or $(TESTS),$(CLUSTER_TESTS))
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -131,5 +131,5 @@ def test_a_full_disk_costs_no_trial_and_the_key_that_it_names_is_the_cure(cli):
     done = cli.python(cli.write("sweep.py", ON_A_SMALL_DISK), prefix=private)
     assert done.returncode == 0, done.stderr
     halt, outcomes = done.stdout.splitlines()
-    assert halt.startswith("Trial 6 cannot start") and halt.endswith("keep=3.")
+    assert halt.startswith("Trial 6 cannot go on") and halt.endswith("keep=3.")
     assert outcomes == str([("complete", 1 + number // 2) for number in range(8)])

@@ -40,7 +40,7 @@ def test_a_trial_has_no_state_or_method_that_the_forwarding_trial_does_not_know(
     }
     inherited = {name for name in vars(optuna.Trial) if name[0] != "_"} - set(vars(ForwardingTrial))
     assert {name for name in inherited if not name.startswith("suggest_")} == {
-        *("params", "distributions", "user_attrs", "datetime_start", "number"),
+        *("distributions", "user_attrs", "datetime_start", "number"),
         *(("system_attrs", "set_system_attr") if IS_4 else ("constraints", "set_constraint")),
     }
     assert list(inspect.signature(trial._suggest).parameters) == ["name", "distribution"]

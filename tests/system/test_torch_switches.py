@@ -21,7 +21,7 @@ def worker():
     flags, doubts = pickle.load(open("flags", "rb"))
     apply_flags(flags, doubts)
     assert read_flags() == (flags, []) and not doubts, setting
-    audit = Audit(0, True, False, doubts, Attribution(caller))
+    audit = Audit(0, True, False, doubts, Attribution(caller, is_a_librarys=False))
     print(*{found.where for found in probe.check(audit)}, flush=True)
     assert not doubts
 

@@ -147,7 +147,7 @@ def test_the_projects_paths_are_translated_and_no_others(shipment):
 
 def test_so_are_those_that_the_caller_of_optimize_holds(shipment, monkeypatch):
     script, data = str(shipment.top / "examples/train.py"), shipment.write("data/rows", text="7")
-    names = {"DATA": data, "FILES": {"rows": [str(data)]}}
+    names = {"__name__": "__main__", "DATA": data, "FILES": {"rows": [str(data)]}}
     source = "f = lambda a: (lambda: DATA.read_text() + open(FILES['rows'][0]).read() + a)()"
     exec(compile(source, script, "exec"), names)
     payload = pickled(partial(names["f"], str(data)), study := optuna.create_study())

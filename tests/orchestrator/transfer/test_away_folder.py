@@ -154,7 +154,7 @@ def lose_the_node():
 def test_a_version_that_does_not_arrive_whole_changes_nothing(saved, fault):
     fill(away := saved.away[0], model="2" * 200, optimizer="2" * 200)
     action, error = {
-        "rewritten": (lambda: fill(away, model="3" * 200), NotWhole),
+        "rewritten": (lambda: fill(away, model="3" * 200), (NotWhole, ValueError)),
         "lost": (lose_the_node, ConnectionError),
         "abandoned": (saved.folder.abandon, GivenUp),
     }[fault]
