@@ -57,6 +57,13 @@ def emptying(folder: int, spared: Container[str] = ()) -> Iterator[int]:
         raise failure
 
 
+def empty(folder: Path | str, inside: int | None = None) -> None:
+    """All steps of `emptying` at once."""
+    with opened(folder, inside) as descriptor:
+        for _ in emptying(descriptor):
+            pass
+
+
 def copying(source: Path, target: Path, left_out: Container[str]) -> Iterator[None]:
     """Times and modes are kept. Sockets, pipes and devices are left out."""
     root = source.resolve()

@@ -12,7 +12,10 @@ Back = Callable[[str], str]
 
 
 def homeward(event: Event, folders: TrialFolders) -> Event:
-    back = folders.relocation(event.key if isinstance(event, Ended) else None).back
+    moved = folders.relocation(event.key if isinstance(event, Ended) else None)
+    if not (moved.places or moved.mirror):
+        return event
+    back = moved.back
     match event:
         case Ended():
             return replace(event, result=_result(event.result, back))

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 from freshsweep.errors import Refused
 from freshsweep.model.paths import SweepPaths
@@ -27,11 +27,9 @@ from freshsweep.workers.files.project_unpacking import CODE, FILES, ArchiveLayou
 _OF_THE_NODE = ("HOME", "TMPDIR")
 
 
-def name_of(archive: IO[bytes]) -> str:
+def name_of(archive: BufferedRandom) -> str:
     archive.seek(0)
-    digest = hashlib.sha256()
-    while block := archive.read(1 << 20):
-        digest.update(block)
+    digest = hashlib.file_digest(archive, "sha256")
     archive.seek(0)
     return digest.hexdigest()[:12]
 
@@ -42,7 +40,7 @@ class ProjectCopy:
         self._store = node_store.folder_of(launch.plan.run_id, launch.env)
         self._held, self._receiving = ExitStack(), ExitStack()
         self._name, self._size = "", 0
-        self._archive: IO[bytes]
+        self._archive: BufferedRandom
 
     @property
     def _folder(self) -> Path:

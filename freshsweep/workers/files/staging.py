@@ -155,9 +155,7 @@ def _is_folder(name: str, parent: int) -> bool:
 
 def _remove(name: str, parent: int) -> None:
     if _is_folder(name, parent):
-        with file_trees.opened(name, parent) as inner:
-            for _ in file_trees.emptying(inner):
-                pass
+        file_trees.empty(name, parent)
         os.rmdir(name, dir_fd=parent)
     else:
         with suppress(FileNotFoundError):

@@ -3,7 +3,6 @@
 import os
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -109,7 +108,7 @@ class TrialFolders:
         else:
             place, held = str(self._root / f"attempt-{key[1]}"), ExitStack()
         (folder := Path(os.path.realpath(place), str(key[0]))).mkdir(parents=True, exist_ok=True)
-        _empty(folder)
+        file_trees.empty(folder)
         self._claims[key] = _ClaimedFolder(folder, held, Staging(folder))
 
     def write(self, key: Key, pieces: Sequence[Piece]) -> None:
@@ -147,7 +146,7 @@ class TrialFolders:
         if claim := self._claims.pop(key, None):
             with claim.held, suppress(OSError):
                 claim.staging.discard()
-                _empty(claim.folder)
+                file_trees.empty(claim.folder)
                 claim.folder.rmdir()
 
     def close(self) -> None:
@@ -165,11 +164,6 @@ def _claimed(place: str, patience_s: float) -> ExitStack | None:
                 break
             time.sleep(0.02)
     return None
-
-
-def _empty(folder: Path) -> None:
-    with file_trees.opened(folder) as descriptor:
-        deque(file_trees.emptying(descriptor), maxlen=0)
 
 
 def _at_home(name: str) -> str:
